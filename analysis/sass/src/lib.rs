@@ -1,0 +1,93 @@
+//! Recovers from a function's machine code (SASS, sm_75 to sm_120) what the Compute Sanitizer callbacks
+//! leave out: fences and other instructions with no callback, the counts and bytes of mbarriers, the
+//! footprint of a wgmma, and spin loops.
+//!
+//! The code is untrusted. No query panics, and each takes time at most linear in the size of the code.
+//! Nothing is cached but the tables that all queries share, so callers should keep the answers. Any answer
+//! may be "unknown"; each module says what it assumes for the others to be right.
+
+#![forbid(unsafe_code)]
+
+mod between;
+mod bits;
+mod effects;
+mod flow;
+mod instruction;
+mod mbarrier;
+mod op;
+mod poll;
+mod semantics;
+mod slice;
+mod value;
+mod wgmma;
+
+use std::sync::OnceLock;
+
+pub use between::{Blind, Step};
+pub use op::{Op, Scope};
+pub use value::{Env, Expr};
+pub use wgmma::{Tile, Wgmma};
+
+use effects::Writes;
+use flow::Flow;
+use instruction::Instruction;
+
+const INSTRUCTION_BYTES: usize = 16;
+
+/// The `.text` section of one function, with its local subroutines. Offsets count bytes from its start.
+#[derive(Debug)]
+pub struct Code {
+    words: Vec<u128>,
+    arch: u32,
+    flow: OnceLock<Flow>,
+    writes: OnceLock<Vec<Writes>>,
+}
+
+impl Code {
+    /// `arch` is the SM version that the code was built for, such as 90. A trailing partial instruction is
+    /// ignored.
+    pub fn new(text: &[u8], arch: u32) -> Code {
+        let (words, _) = text[..text.len().min(u32::MAX as usize)].as_chunks::<INSTRUCTION_BYTES>();
+        let words = words.iter().copied().map(u128::from_le_bytes).collect();
+        Code { words, arch, flow: OnceLock::new(), writes: OnceLock::new() }
+    }
+
+    /// The instruction that starts at `offset`, or [`Op::Other`] if none does.
+    pub fn op(&self, offset: u32) -> Op {
+        self.index(offset).map_or(Op::Other, |at| self.instruction(at).op())
+    }
+
+    /// Every instruction with its offset, in address order.
+    pub fn ops(&self) -> impl Iterator<Item = (u32, Op)> {
+        (0..self.len()).map(|at| (offset_of(at), self.instruction(at).op()))
+    }
+
+    fn len(&self) -> usize {
+        self.words.len()
+    }
+
+    fn index(&self, offset: u32) -> Option<usize> {
+        let offset = offset as usize;
+        let at = offset / INSTRUCTION_BYTES;
+        (offset.is_multiple_of(INSTRUCTION_BYTES) && at < self.len()).then_some(at)
+    }
+
+    /// The junctions of the control-flow graph lie past the end of the code, and read as `NOP`.
+    fn instruction(&self, at: usize) -> Instruction {
+        Instruction { word: self.words.get(at).copied().unwrap_or(instruction::NOP), arch: self.arch }
+    }
+
+    fn flow(&self) -> &Flow {
+        self.flow.get_or_init(|| Flow::new(self))
+    }
+
+    fn writes(&self, at: usize) -> Writes {
+        let all =
+            self.writes.get_or_init(|| (0..self.len()).map(|at| self.instruction(at).writes()).collect());
+        all.get(at).copied().unwrap_or_default()
+    }
+}
+
+fn offset_of(at: usize) -> u32 {
+    (at * INSTRUCTION_BYTES) as u32
+}
