@@ -1,0 +1,127 @@
+//! Kernel launches: which are recorded, and how their rows find their way back to them.
+
+use std::ffi::{CStr, CString};
+
+use rustc_hash::FxHashMap;
+use warptrace_schema::Launch;
+use warptrace_wire::{KernelPlan, Message, row};
+
+use crate::api::{Errand, Thread};
+use crate::{Library, sys};
+
+struct Kernel {
+    id: u32,
+    module: u64,
+    plan: KernelPlan,
+}
+
+#[derive(Default)]
+pub struct Kernels {
+    by_function: FxHashMap<u64, Kernel>,
+    announced: u32,
+    /// The launches so far that the name filters accept.
+    accepted: u64,
+    tags: u64,
+}
+
+impl Kernels {
+    /// The driver may give the handles of a module's functions to others once it is unloaded.
+    pub fn forget(&mut self, module: u64) {
+        self.by_function.retain(|_, kernel| kernel.module != module);
+    }
+
+    pub fn next_tag(&mut self) -> u32 {
+        self.tags += 1;
+        (self.tags & row::TAG.max()) as u32
+    }
+}
+
+impl Library {
+    /// `node` is 0 for a launch that is not from a graph.
+    pub fn launch(&self, thread: &mut Thread, launch: &sys::Launch, name: &CStr, node: u64) {
+        let mut kernels = self.kernels.lock().unwrap();
+        let Kernels { by_function, announced, accepted, .. } = &mut *kernels;
+        let kernel = by_function.entry(launch.function).or_insert_with(|| {
+            *announced += 1;
+            Kernel { id: *announced - 1, module: launch.module, plan: self.plan(thread, launch, name) }
+        });
+        let (wanted, welcome) = (kernel.plan.wanted, &self.channel.welcome);
+        let recorded =
+            wanted && accepted.checked_sub(welcome.launch_skip).is_some_and(|n| n < welcome.launch_count);
+        *accepted += u64::from(wanted);
+
+        let (seq, call, stack) = self.origin(thread);
+        let details = thread.driver_call().and_then(|call| call.params.launch(call.name));
+        let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (launch.grid, launch.block);
+        let [cluster_x, cluster_y, cluster_z] = launch.cluster.map(|blocks| blocks.max(1));
+        let row = Launch {
+            id: 0,
+            process: 0,
+            seq,
+            call,
+            stack,
+            kernel: kernel.id,
+            context: launch.context,
+            stream: if node == 0 { launch.stream } else { launch.api_stream },
+            node,
+            grid_id: launch.grid_id,
+            grid_x,
+            grid_y,
+            grid_z,
+            block_x,
+            block_y,
+            block_z,
+            cluster_x,
+            cluster_y,
+            cluster_z,
+            shared_bytes: details.as_ref().map_or(0, |details| details.shared_bytes),
+            cooperative: details.as_ref().is_some_and(|details| details.cooperative),
+            programmatic: details.as_ref().is_some_and(|details| details.programmatic),
+            params: details
+                .filter(|_| recorded)
+                .map(|details| details.pack(&kernel.plan.params))
+                .unwrap_or_default(),
+            recorded,
+        };
+        // A graph's nodes of one function share their callback data, so all get the graph's tag, and
+        // the record process drops the rows of those that are skipped.
+        let (tag, writes) = match &thread.graph {
+            Some(graph) if node != 0 => (graph.tag, wanted),
+            _ => (kernels.next_tag(), recorded),
+        };
+        drop(kernels);
+        self.channel.send(&Message::Launch { launch: row, tag });
+
+        let data =
+            self.contexts.callback_data(launch.context, tag).filter(|_| writes && self.channel.listening());
+        if let Err(cause) = self.sanitizer.set_launch_data(launch, data.unwrap_or(0)) {
+            self.channel.lost(cause);
+        }
+    }
+
+    fn plan(&self, thread: &mut Thread, launch: &sys::Launch, name: &CStr) -> KernelPlan {
+        let &sys::Launch { context, module, function, .. } = launch;
+        let question = Message::NeedPlan {
+            module,
+            symbol: name.to_string_lossy().into(),
+            pc: self.sanitizer.function_pc(module, name).unwrap_or(0),
+            barrier_count: self.sanitizer.barrier_count(function),
+        };
+        let mut plan: KernelPlan = self.channel.ask(&question).map(|answer| answer.0).unwrap_or_default();
+        for symbol in std::mem::take(&mut plan.functions) {
+            if let Some(pc) =
+                CString::new(symbol.as_str()).ok().and_then(|name| self.sanitizer.function_pc(module, &name))
+            {
+                self.channel.send(&Message::Function { module, symbol, pc });
+            }
+        }
+        if !plan.variables.is_empty() {
+            thread.errands.push(Errand::FindVariables {
+                context,
+                module,
+                names: std::mem::take(&mut plan.variables),
+            });
+        }
+        plan
+    }
+}

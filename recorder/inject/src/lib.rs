@@ -1,0 +1,134 @@
+//! The library that the CUDA driver loads into the recorded program, through `CUDA_INJECTION64_PATH`.
+//!
+//! It lives in another's process, so a callback never unwinds, exits or writes to stdout, and never waits
+//! for a kernel. It calls the driver only from a thread of its own, while the program's thread stands at
+//! the edge of an API call and holds none of the driver's locks. Everything that can be done elsewhere
+//! is left to the record process.
+
+mod api;
+mod channel;
+mod context;
+mod driver;
+mod graph;
+mod launch;
+mod params;
+mod resources;
+mod sanitizer;
+mod stack;
+mod sys;
+
+use std::cell::RefCell;
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use warptrace_wire::SOCKET_VARIABLE;
+
+use crate::api::Thread;
+use crate::channel::Channel;
+use crate::sanitizer::{Callback, Sanitizer};
+
+/// All that the library knows. Each lock is held briefly, and never across a call of the program's.
+struct Library {
+    channel: Channel,
+    sanitizer: Sanitizer,
+    contexts: context::Contexts,
+    kernels: Mutex<launch::Kernels>,
+    graphs: Mutex<graph::Graphs>,
+    stacks: Mutex<stack::Stacks>,
+}
+
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+/// Set in a forked child, which shares the parent's log and must not write to it.
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// Borrowed while a callback runs, and for all the life of the library's own threads. Callbacks that
+    /// the library itself causes find it so, and return. It is never dropped, since the runtime makes
+    /// calls while a thread's destructors run.
+    static THREAD: std::mem::ManuallyDrop<RefCell<Thread>> = std::mem::ManuallyDrop::new(RefCell::default());
+}
+
+/// The driver calls this once, when the program first uses CUDA.
+#[unsafe(no_mangle)]
+pub extern "C" fn InitializeInjection() -> c_int {
+    match catch_unwind(start) {
+        Ok(Err(cause)) => eprintln!("warptrace: this process is not recorded: {cause}"),
+        Ok(Ok(())) | Err(_) => {}
+    }
+    1
+}
+
+fn start() -> Result<(), Box<dyn std::error::Error>> {
+    let socket = std::env::var_os(SOCKET_VARIABLE).ok_or("it was not started by `warptrace record`")?;
+    let channel = Channel::connect(socket.as_ref())?;
+    let sanitizer = Sanitizer::load(&channel.welcome.library, channel.welcome.version)
+        .inspect_err(|cause| channel.lost(format!("the Sanitizer library did not load: {cause}")))?;
+    let library = LIBRARY.get_or_init(|| Library {
+        channel,
+        sanitizer,
+        contexts: Default::default(),
+        kernels: Default::default(),
+        graphs: Default::default(),
+        stacks: Default::default(),
+    });
+    extern "C" fn forked() {
+        FORKED.store(true, Relaxed);
+        if let Some(library) = LIBRARY.get() {
+            library.channel.close_in_child();
+        }
+    }
+    // SAFETY: the handler only sets a flag and closes a descriptor, which a forked child may do.
+    unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+    std::thread::Builder::new().name("warptrace".into()).spawn(|| {
+        library.channel.await_end();
+        library.contexts.abandon();
+    })?;
+    library.sanitizer.subscribe(callback).inspect_err(|cause| {
+        library
+            .channel
+            .lost(format!("{cause}; another Sanitizer or CUPTI client may be attached to the program"));
+    })?;
+    Ok(())
+}
+
+extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    let Some(library) = LIBRARY.get().filter(|_| !FORKED.load(Relaxed)) else { return };
+    let handled = catch_unwind(AssertUnwindSafe(|| {
+        THREAD.with(|thread| {
+            let Ok(mut thread) = thread.try_borrow_mut() else { return };
+            // SAFETY: these are the Sanitizer's arguments, and the result does not outlive the callback.
+            if let Some(callback) = unsafe { library.sanitizer.decode(domain, id, data) } {
+                library.handle(&mut thread, callback);
+            }
+        });
+    }));
+    if handled.is_err() {
+        let _ = catch_unwind(|| library.channel.lost("a callback failed inside the injected library".into()));
+    }
+}
+
+impl Library {
+    fn handle(&self, thread: &mut Thread, callback: Callback) {
+        match callback {
+            Callback::Enter(call) => self.enter(thread, call),
+            Callback::Exit(call, result) => self.exit(thread, call, result),
+            Callback::ContextCreated { context, device } => self.context_created(thread, context, device),
+            Callback::ContextDestroyed(context) => self.context_destroyed(thread, context),
+            Callback::ModuleLoaded(module, cubin) => self.module_loaded(thread, module, cubin),
+            Callback::ModuleUnloaded(module) => self.module_unloaded(thread, module),
+            Callback::StreamCreated(event) => self.stream_created(thread, event),
+            Callback::Launch(launch, name) => self.launch(thread, launch, name, 0),
+            Callback::Memcpy(copy) => self.memcpy(thread, copy, 0),
+            Callback::Memset(set) => self.memset(thread, set, 0),
+            Callback::Allocation(allocation) => self.allocation(thread, allocation),
+            Callback::Host(event) => self.host_event(thread, event),
+            Callback::GraphBegin(graph) => self.graph_begin(thread, graph),
+            Callback::GraphNode(node, work) => self.graph_node(thread, node, work),
+            Callback::DeviceGraph => {
+                self.channel.lost("graphs that the device launches cannot be recorded".into())
+            }
+        }
+    }
+}

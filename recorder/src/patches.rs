@@ -1,0 +1,76 @@
+//! Compiles the device patches with NVRTC, once for each architecture and Sanitizer library.
+
+use std::ffi::{CStr, CString};
+
+use anyhow::{Result, bail};
+use cudarc::nvrtc::{result as nvrtc, sys};
+use warptrace_schema::{FULL_LIBRARY, Version};
+use warptrace_wire::{Patches, rings, row};
+
+use crate::install;
+
+const SOURCES: [&str; 3] = [
+    include_str!("../patches/ring.cuh"),
+    include_str!("../patches/digest.cuh"),
+    include_str!("../patches/patches.cu"),
+];
+
+/// The Sanitizer's instruction ids that both libraries report. The rest add nothing: 13 is 39 without
+/// the failed waits, and 29, 33, 41 and 42 repeat a row once its instruction is over.
+const COMMON: [u32; 37] = [
+    1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 30,
+    31, 32, 34, 35, 36, 37, 38, 39, 40,
+];
+const SINCE_FULL: [u32; 4] = [43, 45, 46, 47];
+
+/// What a library cannot report.
+pub(crate) fn blind_spots(library: Version) -> Vec<&'static str> {
+    let always = ["tensor-map stores", "texture and surface accesses"];
+    let older = [
+        "bar.arrive",
+        "the scope of strong accesses",
+        "tensor-map loads",
+        "proxy fences",
+        "the zero-filled size of cp.async",
+        "which mbarrier operations are uniform",
+    ];
+    always.into_iter().chain(older.into_iter().filter(|_| library < FULL_LIBRARY)).collect()
+}
+
+/// The patches for GPUs that run `sm_<arch>` code, from the cache if they are there.
+pub fn compile(arch: u32, library: Version) -> Result<Patches> {
+    let full = library >= FULL_LIBRARY;
+    let source = format!(
+        "#define FULL {}\n{}{}{}",
+        u8::from(full),
+        row::defines(),
+        rings::defines(),
+        SOURCES.concat()
+    );
+    let options = [&format!("-arch=sm_{arch}"), "-std=c++17", "--ptxas-options=--compile-as-tools-patch"];
+    let path = install::cached(format!("{options:?}{source}").as_bytes(), "cubin", || {
+        cubin(&source, "patches.cu", &options)
+    })?;
+    let instructions = COMMON.into_iter().chain(SINCE_FULL.into_iter().filter(|_| full)).collect();
+    Ok(Patches { cubin: std::fs::read(path)?, instructions })
+}
+
+/// Compiles CUDA C++ to machine code.
+pub(crate) fn cubin(source: &str, name: &str, options: &[&str]) -> Result<Vec<u8>> {
+    install::load_nvrtc()?;
+    let (source, name) = (CString::new(source)?, CString::new(name)?);
+    let program = nvrtc::create_program(&source, Some(&name))?;
+    // SAFETY: the program is live until the last call, and the buffer has the size that NVRTC asked for.
+    unsafe {
+        if nvrtc::compile_program(program, options).is_err() {
+            let log = nvrtc::get_program_log(program)?;
+            bail!("NVRTC could not compile {name:?}: {}", CStr::from_ptr(log.as_ptr()).to_string_lossy());
+        }
+        let mut size = 0;
+        sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+        let mut cubin = vec![0u8; size];
+        sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result()?;
+        nvrtc::destroy_program(program)?;
+        Ok(cubin)
+    }
+}

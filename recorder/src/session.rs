@@ -1,0 +1,241 @@
+//! Serves one process of the program: reads its log, answers its questions, and fills the host tables.
+
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::*;
+use std::thread::{self, Scope};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::Sender;
+use rustc_hash::FxHashMap;
+use warptrace_schema::{
+    Allocation, ApiCall, ApiParam, GapKind, GraphEdge, HostEvent, HostKind, Launch, Memcpy, Memset,
+    TableWriter, TraceWriter,
+};
+use warptrace_wire::log::{Log, Reader};
+use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
+
+use crate::code::{Function, Module};
+use crate::drain::{self, Span};
+use crate::launches::Launches;
+use crate::patches;
+use crate::recording::Recording;
+
+#[derive(Default)]
+pub struct HostTables {
+    calls: TableWriter<ApiCall>,
+    params: TableWriter<ApiParam>,
+    launches: TableWriter<Launch>,
+    memcpys: TableWriter<Memcpy>,
+    memsets: TableWriter<Memset>,
+    allocations: TableWriter<Allocation>,
+    events: TableWriter<HostEvent>,
+    edges: TableWriter<GraphEdge>,
+}
+
+impl HostTables {
+    pub fn flush(&mut self, trace: &TraceWriter) -> warptrace_schema::Result<()> {
+        let Self { calls, params, launches, memcpys, memsets, allocations, events, edges } = self;
+        let (calls, rest) = rayon::join(
+            || calls.flush(trace),
+            || {
+                launches
+                    .flush(trace)
+                    .and(params.flush(trace))
+                    .and(memcpys.flush(trace))
+                    .and(memsets.flush(trace))?;
+                allocations.flush(trace).and(events.flush(trace)).and(edges.flush(trace))
+            },
+        );
+        calls.and(rest)
+    }
+}
+
+pub struct Session<'a> {
+    recording: &'a Recording<'a>,
+    socket: UnixStream,
+    process: u32,
+    launches: Arc<Launches>,
+    spans: Sender<Span>,
+    modules: FxHashMap<u64, Module>,
+    /// Indexed by the process's own numbers.
+    kernels: Vec<Arc<Function>>,
+    stacks: Vec<u32>,
+    open_calls: FxHashMap<u64, ApiCall>,
+    /// Launches from graphs, by node, until the driver has described them.
+    open_nodes: FxHashMap<u64, Launch>,
+}
+
+impl<'a> Session<'a> {
+    /// Returns when the process has ended and all that it wrote has been handed on.
+    pub fn serve(recording: &'a Recording<'a>, socket: UnixStream, spans: Sender<Span>) -> Result<()> {
+        let (options, log) = (recording.options, Log::create()?);
+        let welcome = Welcome {
+            library: recording.library.path.clone(),
+            version: recording.library.version,
+            launch_skip: options.launch_skip,
+            launch_count: options.launch_count.unwrap_or(u64::MAX),
+        };
+        socket::send(&socket, &welcome, Some(log.0.fd()))?;
+        let launches = Arc::new(Launches::new(log));
+        let mut session = Self {
+            recording,
+            socket,
+            process: recording.processes.fetch_add(1, Relaxed),
+            launches: launches.clone(),
+            spans,
+            modules: FxHashMap::default(),
+            kernels: Vec::new(),
+            stacks: vec![0],
+            open_calls: FxHashMap::default(),
+            open_nodes: FxHashMap::default(),
+        };
+        thread::scope(|scope| {
+            let outcome = session.read_log(scope);
+            launches.close();
+            outcome
+        })?;
+        session.close()
+    }
+
+    fn read_log<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> Result<()> {
+        let (mut reader, mut ended, mut idle) = (Reader::default(), false, 0u32);
+        loop {
+            if let Some(message) = reader.next(&self.launches.log)? {
+                self.recording.tolerate(self.handle(message, scope));
+                self.launches.note_read(reader.position());
+                idle = 0;
+            } else if reader.position() < self.launches.log.written() {
+                continue;
+            } else if ended {
+                return Ok(());
+            } else {
+                self.launches.note_read(reader.position());
+                idle = idle.saturating_add(1);
+                thread::sleep(Duration::from_micros(if idle < 2000 { 20 } else { 500 }));
+                ended = socket::closed(&self.socket, 0);
+            }
+        }
+    }
+
+    fn handle<'scope>(&mut self, message: Message, scope: &'scope Scope<'scope, 'a>) -> Result<()> {
+        let (recording, process) = (self.recording, self.process);
+        macro_rules! store {
+            ($table:ident, $row:expr) => {
+                recording.host.lock().unwrap().$table.push(&recording.trace, $row)?
+            };
+            ($table:ident, $type:ident, $row:ident) => {
+                store!($table, $type { process, stack: self.stack($row.stack), ..$row })
+            };
+        }
+        match message {
+            Message::Enter(call) => drop(self.open_calls.insert(call.seq, call)),
+            Message::Exit { call, seq, end_ns, context, result, stack } => {
+                let entered =
+                    self.open_calls.remove(&call).context("a call returned that was never entered")?;
+                let call = ApiCall { exit_seq: seq, end_ns, context, result, stack, ..entered };
+                store!(calls, ApiCall, call);
+            }
+            Message::Param(param) => store!(params, ApiParam { process, ..param }),
+            Message::Edge(edge) => store!(edges, GraphEdge { process, ..edge }),
+            Message::Memcpy(copy) => store!(memcpys, Memcpy, copy),
+            Message::Memset(set) => store!(memsets, Memset, set),
+            Message::Allocation(allocation) => store!(allocations, Allocation, allocation),
+            Message::Host(event) => {
+                if event.kind == HostKind::ModuleUnload {
+                    self.modules.remove(&event.object);
+                }
+                store!(events, HostEvent, event);
+            }
+            Message::Launch { launch, tag } => {
+                let launch = self.admit(launch, tag)?;
+                let whole =
+                    if launch.node == 0 { Some(launch) } else { self.open_nodes.insert(launch.node, launch) };
+                if let Some(launch) = whole {
+                    store!(launches, launch);
+                }
+            }
+            Message::Node { node, shared_bytes, cooperative } => {
+                if let Some(launch) = self.open_nodes.remove(&node) {
+                    store!(launches, Launch { shared_bytes, cooperative, ..launch });
+                }
+            }
+            Message::Gap(gap) => recording.gap(gap.kind, gap.what, gap.count),
+            Message::Stack(frames) => self.stacks.push(recording.stacks.add(frames)),
+            Message::Module { module, cubin } => {
+                drop(self.modules.insert(module, Module::new(module, cubin.0)))
+            }
+            Message::Function { module, symbol, pc } => {
+                self.module(module)?.locate(&recording.code, &symbol, pc)?;
+            }
+            Message::NeedPatches { module } => {
+                let compiled = self
+                    .module(module)
+                    .and_then(|module| patches::compile(module.arch()?, recording.library.version));
+                socket::send::<Patches>(
+                    &self.socket,
+                    &recording.tolerate(compiled).unwrap_or_default(),
+                    None,
+                )?;
+            }
+            Message::NeedPlan { module, symbol, pc, barrier_count } => {
+                let planned =
+                    self.module(module).and_then(|module| module.plan(recording, &symbol, pc, barrier_count));
+                let unknown = || (recording.code.unknown(&symbol), KernelPlan::default());
+                let (kernel, plan) = recording.tolerate(planned).unwrap_or_else(unknown);
+                self.kernels.push(kernel);
+                socket::send(&self.socket, &plan, None)?;
+            }
+            Message::NeedRings { gpu, driver } => {
+                let rings = recording.tolerate(recording.new_rings());
+                let geometry = rings.as_ref().map(|rings| rings.geometry);
+                socket::send(&self.socket, &geometry, rings.as_ref().map(|rings| rings.shared.fd()))?;
+                let (launches, spans) = (self.launches.clone(), self.spans.clone());
+                scope.spawn(move || rings.map(|rings| drain::serve(recording, &rings, &launches, &spans)));
+                let provenance = &mut *recording.provenance.lock().unwrap();
+                provenance.driver = driver;
+                provenance.gpus.extend(Some(gpu).filter(|gpu| !provenance.gpus.contains(gpu)));
+            }
+        }
+        Ok(())
+    }
+
+    fn module(&mut self, handle: u64) -> Result<&mut Module> {
+        self.modules.get_mut(&handle).context("a kernel's module was loaded before the recorder was")
+    }
+
+    fn stack(&self, own: u32) -> u32 {
+        self.stacks.get(own as usize).copied().unwrap_or(0)
+    }
+
+    /// Numbers a launch, and makes it known to the encoders.
+    fn admit(&mut self, launch: Launch, tag: u32) -> Result<Launch> {
+        let kernel = self.kernels.get(launch.kernel as usize).context("a launch names an unknown kernel")?;
+        let id = self.recording.progress.launches.fetch_add(1, Relaxed).try_into()?;
+        let launch = Launch {
+            id,
+            process: self.process,
+            stack: self.stack(launch.stack),
+            kernel: kernel.id,
+            ..launch
+        };
+        if !launch.recorded {
+            self.recording.gap(GapKind::Filtered, "launches", 1);
+        }
+        if launch.recorded || (launch.node != 0 && kernel.wanted) {
+            self.launches.insert(tag, &launch, kernel.clone())?;
+        }
+        Ok(launch)
+    }
+
+    /// Stores what the end of the process left open.
+    fn close(mut self) -> Result<()> {
+        let (trace, host) = (&self.recording.trace, &mut *self.recording.host.lock().unwrap());
+        for (_, call) in std::mem::take(&mut self.open_calls) {
+            host.calls
+                .push(trace, ApiCall { process: self.process, stack: self.stack(call.stack), ..call })?;
+        }
+        Ok(self.open_nodes.into_values().try_for_each(|launch| host.launches.push(trace, launch))?)
+    }
+}

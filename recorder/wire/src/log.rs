@@ -1,0 +1,100 @@
+//! A ring of messages with one writer, the library, and one reader, the record process.
+//!
+//! A message is its length and its bytes, padded to whole words. It may be longer than the ring.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::time::Duration;
+
+use crate::{Message, Shared};
+
+const HEAD: usize = 0;
+const TAIL: usize = 8;
+const FIRST: usize = 16;
+const WORDS: usize = 1 << 18;
+
+/// Either end of the ring.
+pub struct Log(pub Shared);
+
+impl Log {
+    /// Makes an empty ring.
+    pub fn create() -> io::Result<Self> {
+        Shared::create((FIRST + WORDS) * 8).map(Self)
+    }
+
+    /// How many words have been written in all.
+    pub fn written(&self) -> u64 {
+        self.0.words()[HEAD].load(Acquire)
+    }
+
+    fn slot(&self, position: u64) -> &AtomicU64 {
+        &self.0.words()[FIRST + position as usize % WORDS]
+    }
+
+    /// Appends a message, waiting for room for as long as `listening` says that it may come.
+    pub fn write(&self, message: &Message, scratch: &mut Vec<u8>, listening: impl Fn() -> bool) {
+        scratch.clear();
+        postcard::to_io(message, &mut *scratch).expect("a vector takes every message");
+        scratch.resize(scratch.len().next_multiple_of(8), 0);
+        let body = scratch.as_chunks().0;
+        let (words, mut head, mut limit) = (self.0.words(), self.written(), 0);
+        for word in
+            std::iter::once(body.len() as u64).chain(body.iter().map(|bytes| u64::from_ne_bytes(*bytes)))
+        {
+            while head >= limit {
+                limit = words[TAIL].load(Acquire) + WORDS as u64;
+                if head >= limit {
+                    words[HEAD].store(head, Release);
+                    if !listening() {
+                        return;
+                    }
+                    std::thread::sleep(Duration::from_micros(20));
+                }
+            }
+            self.slot(head).store(word, Relaxed);
+            head += 1;
+        }
+        words[HEAD].store(head, Release);
+    }
+}
+
+/// Puts messages together from the words of a [`Log`].
+#[derive(Default)]
+pub struct Reader {
+    position: u64,
+    missing: u64,
+    bytes: Vec<u8>,
+}
+
+impl Reader {
+    /// How many words have been read in all.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The next message, if all of it has been written.
+    pub fn next(&mut self, log: &Log) -> io::Result<Option<Message>> {
+        let head = log.written();
+        if self.position >= head {
+            return Ok(None);
+        }
+        if self.missing == 0 {
+            self.missing = log.slot(self.position).load(Relaxed);
+            self.position += 1;
+            self.bytes.clear();
+        }
+        let count = self.missing.min(head - self.position).min(WORDS as u64);
+        self.bytes.reserve(count as usize * 8);
+        for position in self.position..self.position + count {
+            self.bytes.extend_from_slice(&log.slot(position).load(Relaxed).to_ne_bytes());
+        }
+        self.position += count;
+        self.missing -= count;
+        log.0.words()[TAIL].store(self.position, Release);
+        if self.missing > 0 {
+            Ok(None)
+        } else {
+            postcard::from_bytes(&self.bytes).map(Some).map_err(io::Error::other)
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The host's side of the conversation. Rows travel as the schema declares them; the record process
+//! fills in `process`, and turns the process's own numbers for kernels and stacks into the trace's.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use warptrace_schema::{
+    Allocation, ApiCall, ApiParam, Gap, GraphEdge, HostEvent, Launch, Memcpy, Memset, Version,
+};
+
+use crate::rings::Geometry;
+
+/// From the library to the record process.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// A call was entered.
+    Enter(ApiCall),
+    /// The call `call` returned. `stack` is set if it failed.
+    Exit { call: u64, seq: u64, end_ns: u64, context: u64, result: u32, stack: u32 },
+    /// A parameter of a call.
+    Param(ApiParam),
+    /// A launch, whose rows will carry `tag`. A graph's node is not whole until its `Node` has come.
+    Launch { launch: Launch, tag: u32 },
+    /// What the driver says of a kernel node, once its graph has been launched.
+    Node { node: u64, shared_bytes: u32, cooperative: bool },
+    /// A copy.
+    Memcpy(Memcpy),
+    /// A memset.
+    Memset(Memset),
+    /// An allocation or a free.
+    Allocation(Allocation),
+    /// Anything else that happened on the host.
+    Host(HostEvent),
+    /// A dependency in a graph.
+    Edge(GraphEdge),
+    /// Something could not be recorded.
+    Gap(Gap),
+    /// The next stack, counted from 1: objects and offsets, innermost first.
+    Stack(Vec<(PathBuf, u64)>),
+    /// A module's cubin.
+    Module { module: u64, cubin: Cubin },
+    /// Asks for a [`Patches`] that suits this module's code.
+    NeedPatches { module: u64 },
+    /// Asks for a [`RingSet`] for a new context.
+    NeedRings { gpu: String, driver: Version },
+    /// Announces the next kernel, counted from 0, and asks for its [`KernelPlan`].
+    NeedPlan { module: u64, symbol: String, pc: u64, barrier_count: u32 },
+    /// Where a separately compiled function lies.
+    Function { module: u64, symbol: String, pc: u64 },
+}
+
+/// Bytes that are copied in one piece.
+#[derive(Debug)]
+pub struct Cubin(pub Vec<u8>);
+
+impl Serialize for Cubin {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cubin {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.to_vec()))
+    }
+}
+
+/// The first thing that a library hears. It comes with the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    /// The Sanitizer library to load.
+    pub library: PathBuf,
+    /// Its release.
+    pub version: Version,
+    /// How many launches that the name filters accept are left out at first.
+    pub launch_skip: u64,
+    /// How many are recorded after them.
+    pub launch_count: u64,
+}
+
+/// The compiled device patches; empty if they could not be compiled.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Patches {
+    /// Their code.
+    pub cubin: Vec<u8>,
+    /// The Sanitizer's instruction ids that they serve. The one for id N is called `patch_N`.
+    pub instructions: Vec<u32>,
+}
+
+/// Comes with the memory of a context's rings, if they could be made.
+pub type RingSet = Option<Geometry>;
+
+/// What the library needs to know of a kernel.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KernelPlan {
+    /// Whether the name filters accept it.
+    pub wanted: bool,
+    /// The offset and size of each parameter.
+    pub params: Vec<(u32, u32)>,
+    /// The module's separately compiled functions whose place is not known yet.
+    pub functions: Vec<String>,
+    /// The module's variables, the first time that one of its kernels is planned.
+    pub variables: Vec<String>,
+}

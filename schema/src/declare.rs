@@ -1,0 +1,80 @@
+//! The macros that turn one declaration into a row type, its Arrow columns and its documentation.
+
+/// An enum that is stored as its name, so that a trace never depends on a numbering.
+pub trait Named: Copy + 'static {
+    /// Every value with its name and meaning, in declaration order.
+    const ALL: &'static [(Self, &'static str, &'static str)];
+
+    /// The position in [`Self::ALL`].
+    fn index(self) -> usize;
+
+    /// The name that a trace stores.
+    fn name(self) -> &'static str {
+        Self::ALL[self.index()].1
+    }
+}
+
+macro_rules! named {
+    ($(#[doc = $about:literal])+ $name:ident { $($(#[doc = $doc:literal])+ $variant:ident = $text:literal,)+ }) => {
+        $(#[doc = $about])+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name { $($(#[doc = $doc])+ #[serde(rename = $text)] $variant,)+ }
+
+        impl $crate::Named for $name {
+            const ALL: &'static [(Self, &'static str, &'static str)] =
+                &[$((Self::$variant, $text, concat!($($doc),+)),)+];
+
+            fn index(self) -> usize {
+                self as usize
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                <Self as $crate::Named>::ALL[0].0
+            }
+        }
+    };
+}
+
+/// The codec of a column: `Plain` unless the declaration names another.
+#[cfg(feature = "io")]
+macro_rules! codec {
+    () => {
+        $crate::io::codec::Plain
+    };
+    ($codec:ident) => {
+        $crate::io::codec::$codec
+    };
+}
+
+macro_rules! table {
+    (
+        $(#[doc = $about:literal])+ $row:ident $(+ $derive:ident)* in $table:literal {
+            $($(#[doc = $doc:literal])+ $field:ident: $type:ty $(as $codec:ident)?,)+
+        }
+    ) => {
+        $(#[doc = $about])+
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize $(, $derive)*)]
+        pub struct $row { $($(#[doc = $doc])+ pub $field: $type,)+ }
+
+        #[cfg(feature = "io")]
+        impl $crate::Table for $row {
+            const NAME: &'static str = $table;
+            const ABOUT: &'static str = concat!($($about),+);
+
+            fn columns() -> Vec<$crate::io::codec::Column<Self>> {
+                use $crate::io::codec::{Codec, Column};
+                vec![$(Column {
+                    name: stringify!($field),
+                    about: concat!($($doc),+),
+                    layout: <codec!($($codec)?) as Codec<$type>>::layout(),
+                    gather: |rows| <codec!($($codec)?)>::gather(rows.iter().map(|row: &Self| &row.$field)),
+                    scatter: |array, rows| {
+                        <codec!($($codec)?)>::scatter(array, rows.iter_mut().map(|row| &mut row.$field))
+                    },
+                },)+]
+            }
+        }
+    };
+}

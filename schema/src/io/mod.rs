@@ -1,0 +1,85 @@
+//! Rows to Parquet files and back.
+
+pub mod codec;
+mod read;
+mod reference;
+mod write;
+
+use std::path::{Path, PathBuf};
+
+pub use read::Trace;
+pub use reference::reference;
+pub use write::{TableWriter, TraceWriter};
+
+use crate::{Event, FORMAT, Pattern, TensorBox};
+
+const MANIFEST: &str = "manifest.json";
+/// Rows are turned into columns this many at a time, so that both stay in the cache.
+const BATCH_ROWS: usize = 4096;
+
+/// A row type that is declared as a table.
+pub trait Table: Clone + Default + 'static {
+    /// The name of the table's folder.
+    const NAME: &'static str;
+    /// What the table holds.
+    const ABOUT: &'static str;
+    #[doc(hidden)]
+    fn columns() -> Vec<codec::Column<Self>>;
+}
+
+/// Calls `$call::<Row>($args)` for every table, in the order of the documentation.
+macro_rules! each_table {
+    ($call:ident $args:tt) => {{
+        use $crate::*;
+        each_table!($call $args: Event Pattern TensorBox Launch Kernel Site Memcpy Memset Allocation HostEvent
+            GraphEdge ApiCall ApiParam Frame SourceLine Gap)
+    }};
+    ($call:ident $args:tt: $($row:ident)+) => { [$($call::<$row> $args),+] };
+}
+use each_table;
+
+/// One file of events, with the patterns and boxes that they name.
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    /// Sorted by launch, cluster, block and warp.
+    pub events: Vec<Event>,
+    /// With consecutive ids.
+    pub patterns: Vec<Pattern>,
+    /// With consecutive ids.
+    pub boxes: Vec<TensorBox>,
+}
+
+/// Why a trace could not be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// There is no such folder.
+    #[error("{0} is not a folder. Give the folder that `warptrace record -o` wrote.")]
+    Missing(PathBuf),
+    /// The folder has no manifest.
+    #[error("{0} has no manifest.json: it is not a trace, or its recording was interrupted.")]
+    Interrupted(PathBuf),
+    /// The format is newer than this build.
+    #[error("{0} uses trace format {1}; this build reads up to {FORMAT}. Upgrade warptrace to open it.")]
+    TooNew(PathBuf, u32),
+    /// The output folder is in use.
+    #[error("{0} already exists. Choose another folder, or remove it first.")]
+    Exists(PathBuf),
+    /// A file could not be read or written, or holds what it should not.
+    #[error("{0}: {1}")]
+    File(PathBuf, String),
+}
+
+/// The result of reading or writing a trace.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Runs `work`, and blames `path` for whatever goes wrong.
+fn at<T>(
+    path: &Path,
+    work: impl FnOnce() -> std::result::Result<T, Box<dyn std::error::Error>>,
+) -> Result<T> {
+    work().map_err(|cause| Error::File(path.to_owned(), cause.to_string()))
+}
+
+fn part_path(root: &Path, table: &str, number: u32) -> PathBuf {
+    root.join(table).join(format!("{number:07}.parquet"))
+}
