@@ -64,81 +64,92 @@ impl Instruction {
         let predicates = match self.operation() {
             0x004 => 0x007f, // R2P
             0x084 => 0x7f00, // UR2UP
+            // nvdisasm's life ranges have LDGSTS writing the predicate that it takes.
+            0x1ae => self.condition(87).register.map_or(0, predicate_bit),
             _ => named.map(predicate_bit).fold(0, |all, one| all | one),
         };
         Writes { run: self.register(file, 16).map(|first| (first, count)), predicates, everything: false }
     }
 
     /// How many words it writes from the destination on, and how many predicates at bits 81 and 84.
+    #[rustfmt::skip]
     fn outputs(self) -> Option<(u8, usize)> {
         // A run of registers is aligned, which bounds the length of one whose size is not decoded.
         let up_to = |most: u8| most.min(1 << self.field(16, 8).trailing_zeros().min(3));
         let sized = [1, 1, 1, 1, 1, 2, 4, 4][self.field(73, 3) as usize];
         // From sm_100 on, many operations have a 64-bit variant.
-        let word = if self.arch >= 100 && !self.is_plain() { up_to(2) } else { 1 };
+        let old = self.arch < 100;
+        let word = if old || self.is_plain() { 1 } else { up_to(2) };
+        let pair_if = |bit| 1 + u8::from(self.bit(bit));
+        let sums = || self.wgmma_columns().map(|columns| (columns / 2) as u8);
+        let matrices = 1 << self.field(72, 2).min(2);
         Some(match self.arithmetic() {
-            // MOV, P2R, SEL, FSEL, FSET, IABS, PRMT, SHF, SGXT, BMSK, UP2UR
-            0x002 | 0x003 | 0x007 | 0x008 | 0x00a | 0x013 | 0x016 | 0x019 | 0x01a | 0x01b | 0x083 => {
-                (word, 0)
-            }
-            // FMUL, FADD, FSWZADD, FFMA, IDP, HADD2, HFMA2, HMUL2, HSET2, VIADD, I2I, I2IP, MOVM, F2FP, F2IP, I2FP
-            0x020..=0x023 | 0x026 | 0x030..=0x033 | 0x036 | 0x038..=0x03a | 0x03e | 0x043 | 0x045 => (1, 0),
-            0x017 if self.is_uniform() => (2, 2),           // UIADD3.64
-            0x035 if self.arch < 100 => (1, 0),             // HFMA2.MMA
-            0x035 => (if self.bit(73) { 2 } else { 1 }, 1), // IADD
-            0x009 | 0x017 | 0x040 | 0x046 if self.arch < 100 => (1, 0), // FMNMX, IMNMX, HMNMX2, VIADDMNMX
-            0x009 | 0x010 | 0x017 | 0x040 | 0x046 | 0x048 => (word, 2), // the same, IADD3, VIMNMX
-            0x011 | 0x012 | 0x014 | 0x015 | 0x024 | 0x027 => (word, 1), // LEA, LOP3, VABSDIFF, IMAD, IMAD.HI
-            0x025 => (2, 1),                                // IMAD.WIDE
-            0x028 | 0x029 | 0x02b | 0x049..=0x04b | 0x14e => (2, 0), // DMUL, DADD, DFMA, packed floats, LEPC
-            0x00b | 0x00c | 0x01c | 0x02a | 0x034 => (0, 2), // FSETP, ISETP, PLOP3, DSETP, HSETP2
-            0x005 | 0x1cb => (if self.bit(80) { 2 } else { 1 }, 0), // CS2R, CS2UR
-            0x037 | 0x03c | 0x03d | 0x07a => (4, 0),        // IMMA, HMMA, BMMA, QMMA
-            0x03f => (8, 0),                                // DMMA
-            0x03b => (1 << self.field(72, 2).min(2), 0),    // LDSM
-            // VOTE, ELECT, VOTEU, UFLO, R2UR, FLO, B2R, SHFL, MATCH, QSPC
-            0x006 | 0x02f | 0x086 | 0x0bd | 0x0ca | 0x100 | 0x11c | 0x189 | 0x1a1 | 0x1aa => (1, 1),
-            // UBREV, UPOPC, CREDUX, BREV, F2F, F2I, I2F, FRND, MUFU, POPC, S2R, BMOV, S2UR, REDUX
-            0x0be | 0x0bf | 0x0cc | 0x101 | 0x104..=0x109 | 0x119 | 0x155 | 0x1c3 | 0x1c4 => (1, 0),
-            0x110..=0x113 => (up_to(2), 0), // conversions from or to 64 bits
-            0x102 | 0x1c8 => (0, 1),        // FCHK, USETMAXREG
-            0x0b9 | 0x0bb | 0x1ac | 0x180 | 0x182..=0x184 => (sized, 0), // ULDC, LDCU, LD, LDC, LDL, LDS
-            0x181 => (sized, 1),            // LDG
-            0x18c => (up_to(4), 0),         // ATOMS
-            0x18a | 0x18b | 0x18d | 0x1a2 | 0x1a3 | 0x1a8 | 0x1a9 => (up_to(4), 1), // the other atomics
-            0x1a7 if self.form() == 2 => (0, 1), // SYNCS.PHASECHK
-            0x1a7 | 0x1b2 => (2, 0),        // SYNCS.ARRIVE, SYNCS.EXCH
-            0x1f0..=0x1f3 if self.arch == 90 => ((self.wgmma_columns()? / 2) as u8, 0),
-            // R2P, UR2UP, PREEXIT, ACQBULK, STSM, NOP, DEPBAR, ENDCOLLECTIVE, BAR, BMOV to a barrier
-            0x004 | 0x084 | 0x02d | 0x02e | 0x044 | 0x118 | 0x11a | 0x11b | 0x11d | 0x156 => (0, 0),
-            // Control flow but for CALL.ABS, whose callee is out of sight.
-            0x140..=0x142 | 0x144..=0x14a | 0x14d | 0x150 | 0x158 | 0x15c | 0x15d => (0, 0),
-            // Stores, reductions, cache control, fences and asynchronous copies.
-            0x185..=0x188 | 0x18e..=0x190 | 0x192 | 0x1a6 | 0x1ab | 0x1ae..=0x1b1 | 0x1b4..=0x1be => (0, 0),
-            0x1c5..=0x1c7 | 0x1c9 => (0, 0), // WARPGROUP, FENCE, UCGABAR, USETSHMSZ
+            0x002 | 0x003 | 0x007 | 0x008 | 0x00a | 0x013 => (word, 0),  // MOV P2R SEL FSEL FSET IABS
+            0x016 | 0x019 | 0x01a | 0x01b | 0x083 => (word, 0),          // PRMT SHF SGXT BMSK UP2UR
+            0x011 | 0x012 | 0x014 | 0x015 | 0x024 | 0x027 => (word, 1),  // LEA LOP3 VABSDIFF IMAD IMAD.HI
+            0x017 if self.is_uniform() => (2, 2),                        // UIADD3.64
+            0x009 | 0x017 | 0x040 | 0x046 if old => (1, 0),              // FMNMX IMNMX HMNMX2 VIADDMNMX
+            0x009 | 0x010 | 0x017 | 0x040 | 0x046 | 0x048 => (word, 2),  // those again, IADD3 VIMNMX
+            0x035 if old => (1, 0),                                      // HFMA2.MMA
+            0x035 => (pair_if(73), 1),                                   // IADD
+            0x025 => (2, 1),                                             // IMAD.WIDE
+            0x020..=0x023 | 0x026 | 0x036 => (1, 0),                     // FMUL FADD FSWZADD FFMA IDP VIADD
+            0x030..=0x033 => (1, 0),                                     // HADD2 HFMA2 HMUL2 HSET2
+            0x038..=0x03a | 0x03e | 0x043 | 0x045 => (1, 0),             // I2I I2IP MOVM F2FP F2IP I2FP
+            0x028 | 0x029 | 0x02b | 0x049..=0x04b | 0x14e => (2, 0),     // DMUL DADD DFMA FFMA2 FADD2 LEPC
+            0x00b | 0x00c | 0x01c | 0x02a | 0x034 => (0, 2),             // FSETP ISETP PLOP3 DSETP HSETP2
+            0x037 | 0x03c | 0x03d | 0x07a => (4, 0),                     // IMMA HMMA BMMA QMMA
+            0x03f => (8, 0),                                             // DMMA
+            0x1f0..=0x1f3 if self.arch == 90 => (sums()?, 0),            // HGMMA IGMMA BGMMA QGMMA
+            0x006 | 0x02f | 0x086 | 0x0ca | 0x189 | 0x1a1 => (1, 1),     // VOTE ELECT VOTEU R2UR SHFL MATCH
+            0x0bd | 0x100 | 0x11c | 0x1aa => (1, 1),                     // UFLO FLO B2R QSPC
+            0x0be | 0x0bf | 0x101 | 0x108 | 0x109 => (1, 0),             // UBREV UPOPC BREV MUFU POPC
+            0x104..=0x107 => (1, 0),                                     // F2F F2I I2F FRND
+            0x110..=0x113 => (up_to(2), 0),                              // those again, from or to 64 bits
+            0x0cc | 0x119 | 0x155 | 0x1c3 | 0x1c4 => (1, 0),             // CREDUX S2R BMOV S2UR REDUX
+            0x005 | 0x1cb => (pair_if(80), 0),                           // CS2R CS2UR
+            0x102 | 0x1c8 => (0, 1),                                     // FCHK USETMAXREG
+            0x0b9 | 0x0bb | 0x1ac | 0x180 | 0x182..=0x184 => (sized, 0), // ULDC LDCU LD LDC LDL LDS
+            0x181 => (sized, 1),                                         // LDG
+            0x03b => (matrices, 0),                                      // LDSM
+            0x18c => (up_to(4), 0),                                      // ATOMS
+            0x18a | 0x18b | 0x18d | 0x1a2 => (up_to(4), 1),              // ATOM ATOMS.CAS
+            0x1a3 | 0x1a8 | 0x1a9 => (up_to(4), 1),                      // ATOMG
+            0x1a7 if self.form() == 2 => (0, 1),                         // SYNCS.PHASECHK
+            0x1a7 | 0x1b2 => (2, 0),                                     // SYNCS.ARRIVE SYNCS.EXCH
+            0x004 | 0x084 | 0x118 | 0x11a | 0x156 => (0, 0),             // R2P UR2UP NOP DEPBAR BMOV
+            0x02d | 0x02e | 0x11b | 0x11d => (0, 0),                     // PREEXIT ACQBULK ENDCOLLECTIVE BAR
+            0x140..=0x142 | 0x144..=0x14a => (0, 0),                     // control flow, but not CALL.ABS
+            0x14d | 0x150 | 0x158 | 0x15c | 0x15d => (0, 0),             // EXIT RET BRXU BPT NANOSLEEP
+            0x044 | 0x185..=0x188 | 0x18e | 0x1a6 => (0, 0),             // stores and reductions
+            0x18f | 0x190 | 0x192 | 0x1ab => (0, 0),                     // CCTL CCTLL MEMBAR ERRBAR
+            0x1ae..=0x1b1 | 0x1b4..=0x1be => (0, 0),                     // asynchronous copies
+            0x1c5..=0x1c7 | 0x1c9 => (0, 0),                             // WARPGROUP FENCE UCGABAR USETSHMSZ
             _ => return None,
         })
     }
 
     /// Whether this is 32-bit integer arithmetic whose every modifier is understood.
+    #[rustfmt::skip]
     pub(crate) fn is_plain(self) -> bool {
         const CONDITIONS: u128 = bits(81, 10);
+        let whole_word = self.field(72, 4) == if self.is_uniform() { 0 } else { 15 };
         let (sources, modifiers) = match self.arithmetic() {
-            0x002 if self.field(72, 4) == if self.is_uniform() { 0 } else { 15 } => (2, bits(72, 4)), // MOV
-            0x007 => (2, CONDITIONS),                                                                 // SEL
-            0x00c => (2, bits(72, 7) | CONDITIONS),                                                   // ISETP
-            0x010 => (3, bits(72, 1) | bits(74, 2) | bits(77, 14)),                                   // IADD3
-            0x011 | 0x012 => (3, bits(72, 19)), // LEA, LOP3
-            0x016 => (3, 0),                    // PRMT
-            0x017 if !self.is_uniform() => (2, bits(73, 1) | bits(87, 4)), // IMNMX
-            0x019 => (3, bits(73, 4) | bits(80, 1)), // SHF
-            0x01a => (2, bits(73, 1)),          // SGXT
-            0x01c if self.form() == 4 => (2, bits(72, 19)), // PLOP3
-            0x024 | 0x025 | 0x027 => (3, bits(73, 3) | CONDITIONS), // IMAD
-            0x035 if self.arch >= 100 => (2, bits(72, 1) | CONDITIONS), // IADD
-            0x036 => (2, 0),                    // VIADD
-            0x046 => (3, bits(72, 1) | bits(75, 1) | CONDITIONS), // VIADDMNMX
-            0x048 => (2, bits(72, 1) | CONDITIONS), // VIMNMX
+            0x002 if whole_word => (2, bits(72, 4)),                                 // MOV
+            0x007 => (2, CONDITIONS),                                                // SEL
+            0x00c => (2, bits(72, 7) | CONDITIONS),                                  // ISETP
+            0x010 => (3, bits(72, 1) | bits(74, 2) | bits(77, 14)),                  // IADD3
+            0x011 | 0x012 => (3, bits(72, 19)),                                      // LEA, LOP3
+            0x016 => (3, 0),                                                         // PRMT
+            0x017 if !self.is_uniform() => (2, bits(73, 1) | bits(87, 4)),           // IMNMX
+            0x019 => (3, bits(73, 4) | bits(80, 1)),                                 // SHF
+            0x01a => (2, bits(73, 1)),                                               // SGXT
+            0x01c if self.form() == 4 => (2, bits(72, 19)),                          // PLOP3
+            0x024 | 0x025 | 0x027 => (3, bits(73, 3) | CONDITIONS),                  // IMAD
+            0x035 if self.arch >= 100 => (2, bits(72, 1) | CONDITIONS),              // IADD
+            0x036 => (2, 0),                                                         // VIADD
+            0x046 => (3, bits(72, 1) | bits(75, 1) | CONDITIONS),                    // VIADDMNMX
+            0x048 => (2, bits(72, 1) | CONDITIONS),                                  // VIMNMX
             _ => return false,
         };
         let uses_uniform = bits(91, 1);

@@ -56,7 +56,7 @@ impl Flow {
             let (jumps, target) = match instruction.operation() {
                 _ if instruction.guard().never() => (false, None),
                 _ if instruction.is_direct_jump() => (true, code.target(at)),
-                0x144 | 0x149 | 0x14a | 0x14c | 0x158 | 0x159 => (true, Some(anywhere)), // CALL, BRX, JMP, JMX
+                0x144 | 0x149 | 0x14a | 0x14c | 0x158 | 0x159 => (true, Some(anywhere)), // CALL, BRX, JMP
                 0x150 => (true, Some(returned)),                                         // RET
                 0x15c => (instruction.field(84, 3) == 3, None),                          // BPT.TRAP
                 operation => (operation == EXIT, None),

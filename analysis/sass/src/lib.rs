@@ -12,6 +12,7 @@ mod between;
 mod bits;
 mod effects;
 mod flow;
+mod inputs;
 mod instruction;
 mod mbarrier;
 mod op;
@@ -24,8 +25,9 @@ mod wgmma;
 use std::sync::OnceLock;
 
 pub use between::{Blind, Step};
+pub use inputs::Env;
 pub use op::{Op, Scope};
-pub use value::{Env, Expr};
+pub use value::Expr;
 pub use wgmma::{Tile, Wgmma};
 
 use effects::Writes;

@@ -26,7 +26,7 @@ impl Code {
         let mut slice = Slice::new(self);
         let words = [0, 1].map(|n| slice.used(Some(state.plus(n)), at));
         let mut graph = slice.finish(true);
-        // Each word holds the negated count: shifted left from sm_90 on, and taken from a power of two before.
+        // Each word holds the negated count: shifted left from sm_90 on, and plus a bias before.
         let [low, high] = [(words[0], 1, 1 << 30), (words[1], 11, 1 << 31)].map(|(word, shift, bias)| {
             let negated = if self.arch >= 90 { graph.with(ShiftRight, word, shift) } else { word };
             let count = graph.with(Multiply, negated, u32::MAX);

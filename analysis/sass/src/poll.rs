@@ -88,7 +88,7 @@ impl Code {
             && self.decided_branches(&cycle).into_iter().any(leaves)
     }
 
-    /// Whether the load that starts `way` decides if the thread goes on to spin on the same address at `load`.
+    /// Whether the load that starts `way` decides if the thread spins on the same address at `load`.
     fn is_first_trip(&self, way: &[usize], load: usize) -> bool {
         let (first, second) = (self.instruction(way[0]), self.instruction(load));
         let shape = |load: Instruction| (load.operation(), load.field(40, 24), load.field(73, 3));

@@ -4,9 +4,10 @@
 //! modifier or output gives `None`, which leaves the register unknown.
 
 use crate::bits::Binary::{self, *};
+use crate::inputs;
 use crate::instruction::{File, Instruction, Operand, Register, Source};
 use crate::slice::Slice;
-use crate::value::{Id, Input, Node};
+use crate::value::{Id, Node};
 
 const SIGN: u32 = 1 << 31;
 
@@ -93,6 +94,10 @@ impl Evaluation<'_, '_> {
         match (instruction.opcode(), output) {
             // CS2R of the zero register.
             (0x805, Output::Word(_)) if instruction.field(72, 8) == 255 => Some(self.slice.graph.constant(0)),
+            // MOV.64 of an immediate.
+            (0x402, Output::Word(n @ (0 | 1))) if instruction.arch >= 120 => {
+                Some(self.slice.graph.constant(instruction.field(24 + 32 * u32::from(n), 32)))
+            }
             // VOTE, VOTEU
             (0x806 | 0x886, Output::Flag) => match (self.test(87), instruction.field(72, 2)) {
                 (predicate, 0) => Some(self.slice.graph.warp(predicate)),
@@ -116,12 +121,7 @@ impl Evaluation<'_, '_> {
             }
             // S2R, S2UR
             (0x919 | 0x9c3, Output::Word(0)) => {
-                let input = match instruction.field(72, 8) as usize {
-                    n @ 0x21..=0x23 if !instruction.is_uniform() => Input::Thread(n - 0x21),
-                    n @ 0x25..=0x27 => Input::Block(n - 0x25),
-                    0x88 => Input::ClusterRank,
-                    _ => return None,
-                };
+                let input = inputs::special_register(instruction.field(72, 8) as usize)?;
                 Some(self.slice.graph.shared(Node::Input(input)))
             }
             _ => None,
@@ -205,10 +205,15 @@ impl Evaluation<'_, '_> {
 
     /// The words of a 64-bit source that `half` of a sum depends on.
     fn pair(&mut self, source: Source, half: u8) -> Option<[Id; 2]> {
-        if source.negated || self.extended() {
+        if self.extended() {
             return None;
         }
-        Some([self.word(source.operand, 0)?, self.word(source.operand, half)?])
+        let [low, high] = [self.word(source.operand, 0)?, self.word(source.operand, half)?];
+        if !source.negated {
+            return Some([low, high]);
+        }
+        let (complement, carry) = (self.with(Xor, high, u32::MAX), self.with(Equal, low, 0));
+        Some([self.with(Multiply, low, u32::MAX), self.binary(Add, complement, carry)])
     }
 
     fn add_wide(&mut self, half: u8) -> Option<Id> {
@@ -415,6 +420,11 @@ impl Evaluation<'_, '_> {
         Some(self.slice.graph.select(takes_b, b, a))
     }
 
+    fn constant_bank(&mut self, bank: u32, offset: u32) -> Option<Id> {
+        let input = inputs::constant(self.instruction.arch, bank, offset as usize)?;
+        Some(self.slice.graph.shared(Node::Input(input)))
+    }
+
     /// `LDC`, `ULDC` and `LDCU`, at an address that is itself constant.
     fn load_constant(&mut self, n: u8) -> Option<Id> {
         let instruction = self.instruction;
@@ -437,26 +447,5 @@ impl Evaluation<'_, '_> {
         let (start, width) = (8 * (offset % 4), 8 << (size / 2));
         let word = self.constant_bank(bank, offset & !3).filter(|_| start + width <= 32)?;
         Some(self.extract(word, start, width, size % 2 == 1))
-    }
-
-    /// A word of the bank that the driver fills for each launch.
-    fn constant_bank(&mut self, bank: u32, offset: u32) -> Option<Id> {
-        let (dimensions, params) = match self.instruction.arch {
-            70..90 => (0, 0x160),
-            90 => (0, 0x210),
-            100..130 => (0x360, 0x380),
-            _ => return None,
-        };
-        let offset = offset as usize;
-        let input = match offset.checked_sub(dimensions)? {
-            _ if bank != 0 || !offset.is_multiple_of(4) => return None,
-            _ if offset >= params => Input::Param(offset - params),
-            n @ 0..0xc => Input::BlockDim(n / 4),
-            n @ 0xc..0x18 => Input::GridDim(n / 4 - 3),
-            n @ 0x144..0x150 if self.instruction.arch == 90 => Input::ClusterDim((n - 0x144) / 4),
-            0x188 if self.instruction.arch == 90 => Input::ClusterSize,
-            _ => return None,
-        };
-        Some(self.slice.graph.shared(Node::Input(input)))
     }
 }

@@ -71,7 +71,7 @@ impl<'a> Slice<'a> {
         value
     }
 
-    /// Completes the graph. With `gated`, a choice between definitions records the branches that make it.
+    /// Completes the graph. With `gated`, a choice records the branches to its definition and its join.
     pub fn finish(mut self, gated: bool) -> Graph {
         while let Some(join) = self.joins.pop_front() {
             let mut choices = Vec::new();
@@ -80,7 +80,8 @@ impl<'a> Slice<'a> {
                 if gated && !self.exhausted() {
                     let last =
                         self.code.edge_condition(through, join.at).map(|last| self.test(last, through));
-                    for predicate in last.into_iter().chain(self.conditions_before(through)) {
+                    let first = definition.map_or(Vec::new(), |at| self.conditions_before(at));
+                    for predicate in first.into_iter().chain(self.conditions_before(through)).chain(last) {
                         condition = self.graph.binary(Binary::And, condition, predicate);
                     }
                 }

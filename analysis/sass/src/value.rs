@@ -7,57 +7,10 @@
 use std::collections::HashMap;
 
 use crate::bits::{Binary, Bits};
+use crate::inputs::{Env, Input};
 
 /// Evaluation gives up if it has not settled after this many sweeps. A loop counter takes about 32.
 const MAX_SWEEPS: usize = 160;
-/// Longer parameter lists may be laid out differently in the constant bank.
-const MAX_PARAMS: usize = 4096;
-
-/// What is known about one thread of one launch.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Env<'a> {
-    /// For a uniform instruction any active lane will do.
-    pub thread: [u32; 3],
-    pub block: [u32; 3],
-    pub block_dim: [u32; 3],
-    pub grid_dim: [u32; 3],
-    pub cluster_dim: [u32; 3],
-    pub cluster_rank: u32,
-    /// The kernel's parameters as they lie in the constant bank. It may be empty.
-    pub params: &'a [u8],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Input {
-    Thread(usize),
-    Block(usize),
-    BlockDim(usize),
-    GridDim(usize),
-    ClusterDim(usize),
-    ClusterSize,
-    ClusterRank,
-    /// The word at this offset in the parameters, which is a multiple of 4.
-    Param(usize),
-}
-
-impl Input {
-    fn read(self, env: &Env) -> Option<u32> {
-        match self {
-            Input::Thread(axis) => env.thread.get(axis).copied(),
-            Input::Block(axis) => env.block.get(axis).copied(),
-            Input::BlockDim(axis) => env.block_dim.get(axis).copied(),
-            Input::GridDim(axis) => env.grid_dim.get(axis).copied(),
-            Input::ClusterDim(axis) => env.cluster_dim.get(axis).copied(),
-            Input::ClusterSize => env.cluster_dim.into_iter().reduce(u32::wrapping_mul),
-            Input::ClusterRank => Some(env.cluster_rank),
-            Input::Param(_) if env.params.len() > MAX_PARAMS => None,
-            Input::Param(offset) => {
-                let rest = env.params.get(offset..).filter(|rest| !rest.is_empty())?;
-                Some(u32::from_le_bytes(std::array::from_fn(|n| rest.get(n).copied().unwrap_or(0))))
-            }
-        }
-    }
-}
 
 /// The index of a node. Operands come before the node that uses them, except those of a `Merge`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,12 +68,26 @@ impl Graph {
         if let Some(value) = bits(x).apply(op, bits(y)).value() {
             return self.constant(value);
         }
-        match (op, y, &self.nodes[a.0]) {
-            (Add | Multiply | And | Or | Xor | Equal, ..) if x.is_some() => self.binary(op, b, a),
-            (Add | Or | Xor | ShiftLeft | ShiftRight, Some(0), _) | (Multiply, Some(1), _) => a,
-            (And, Some(u32::MAX), _) => a,
-            (Xor, _, &Node::Binary(Xor, inner, again)) if again == b => inner,
+        match (op, y) {
+            (Add | Multiply | And | Or | Xor | Equal, _) if x.is_some() => self.binary(op, b, a),
+            (Add | Or | Xor | ShiftLeft | ShiftRight, Some(0))
+            | (Multiply, Some(1))
+            | (And, Some(u32::MAX)) => a,
+            // This undoes a double negation, and the three steps by which a compiler swaps two registers.
+            (Xor, _) if let Some(rest) = self.without(a, b).or(self.without(b, a)) => rest,
             _ => self.shared(Node::Binary(op, a, b)),
+        }
+    }
+
+    /// The other operand, if `xor` is the exclusive or of `operand` with something.
+    fn without(&self, xor: Id, operand: Id) -> Option<Id> {
+        match self.nodes[xor.0] {
+            Node::Binary(Binary::Xor, one, other) | Node::Binary(Binary::Xor, other, one)
+                if one == operand =>
+            {
+                Some(other)
+            }
+            _ => None,
         }
     }
 
