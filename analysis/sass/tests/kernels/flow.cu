@@ -1,7 +1,7 @@
-// Kernels for `between` and `polls`. A store to `g[n]` marks a place that a test can name.
+// Kernels for `between` and `polls`. A kernel's nth strong access is its mark n in the tests.
 #include "ptx.cuh"
 
-#define MARK(n) PTX_IN("st.volatile.global.u32 [%0 + " #n "00], 0;", "l"(g))
+#define MARK(n) PTX_IN("st.volatile.global.u32 [%0 + 0x" #n "00], 0;", "l"(g))
 
 KERNEL straight(int* g) {
   PTX("fence.acq_rel.cta;");
@@ -30,11 +30,20 @@ KERNEL alternatives(int* g, int n) {
   MARK(3);
 }
 
-KERNEL guarded(int* g, int n) {
-  PTX_IN("{ .reg .pred p; setp.eq.u32 p, %1, %2; @p st.volatile.global.u32 [%0 + 100], 0; @p fence.sc.cta; }",
-         "l"(g), "r"(n), "r"(threadIdx.x));
-  MARK(2);
+KERNEL released(int* g) {
+  MARK(1);
+  PTX_IN("red.release.gpu.global.add.u32 [%0 + 0x200], 1;", "l"(g));
 }
+
+#if HOPPER
+KERNEL bulk_store(int* g, const void* map) {
+  PTX("fence.proxy.async.shared::cta;");
+  PTX_IN("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {0}], [%1];", "l"(map), "r"(1024));
+  PTX("cp.async.bulk.commit_group;");
+  PTX("griddepcontrol.wait;");
+  MARK(1);
+}
+#endif
 
 KERNEL looped(int* g, int n) {
 #pragma unroll 1

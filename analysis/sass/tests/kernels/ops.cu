@@ -50,6 +50,7 @@ KERNEL barriers(int* g, int id, int threads) {
   g[2] = __shfl_xor_sync(~0u, atomicAdd(s + id, 1), 1) + atomicCAS(s + threads, 1, id) + __match_any_sync(id, threads);
 }
 
+#if __CUDA_ARCH__ >= 800
 KERNEL copies(int* g, int bytes) {
   __shared__ __align__(16) int s[64];
   __shared__ uint64_t bar;
@@ -64,6 +65,7 @@ KERNEL copies(int* g, int bytes) {
   PTX_IN("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];", "r"(b));
   PTX_IN("{ .reg .b64 t; .reg .pred p; mbarrier.arrive.shared.b64 t, [%0]; L: mbarrier.test_wait.shared.b64 p, [%0], t; @!p bra L; }", "r"(b));
 }
+#endif
 
 __device__ __noinline__ int helper(int* g, int n) { __threadfence(); return g[n]; }
 

@@ -46,3 +46,8 @@ CASE(staged, for (int k = 0, stage = 0; k < n; k++, stage = stage == 2 ? 0 : sta
 CASE(advanced, for (int k = 0; k < n; k++) {
   MULTIPLY(BF16("0, 0"), descriptor(0, 16, 1024, k128) + 2 * (k & 3), DENSE + 32 * (k & 7));
 })
+CASE(counted, for (int k = 0; k < n; k++) {
+  MULTIPLY(BF16("1, 0"), descriptor(0, 512, 2048, k64) + uint32_t(k * n), DENSE - 2);
+})
+CASE(runtime_leading, MULTIPLY(BF16("0, 0"), descriptor(0, n & 0x3ff0, 256, kNone), DENSE + (uint32_t(n) << 16)))
+CASE(base_offset, MULTIPLY(BF16("0, 0"), descriptor(128, 16, 1024, k128) | 1ull << 49, DENSE))
