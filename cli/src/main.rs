@@ -1,17 +1,108 @@
+//! The `warptrace` command.
+
+mod arguments;
+mod demo;
+mod doctor;
+mod info;
+mod progress;
+mod text;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use warptrace_analysis::{Report, Rule, rules};
+use warptrace_schema::{Ending, Gap, GapKind, Trace};
+
+use crate::arguments::{Analysis, Cli, Command, Format};
+
 #[global_allocator]
-static A: mimalloc::MiMalloc = mimalloc::MiMalloc;
-fn main() -> anyhow::Result<()> {
-    let a: Vec<_> = std::env::args_os().collect();
-    if a[1] == "patches" {
-        warptrace_recorder::compile_patches(90, warptrace_schema::Version(13, 5))?;
-        warptrace_recorder::compile_patches(80, warptrace_schema::Version(13, 0))?;
-        return Ok(());
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const FINDINGS: u8 = 1;
+const COULD_NOT_TELL: u8 = 2;
+/// As `timeout` and the shells do.
+const TIMED_OUT: u8 = 124;
+const SIGNALLED: u8 = 128;
+
+fn main() -> ExitCode {
+    ExitCode::from(run(Cli::parse().command).unwrap_or_else(|error| {
+        eprintln!("error: {}", text::harmless(&format!("{error:#}")));
+        COULD_NOT_TELL
+    }))
+}
+
+fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Record { output, recording } => record(&recording.options(false), &output),
+        Command::Analyze { trace, analysis } => analyze(&trace, analysis),
+        Command::Check { output, recording, analysis } => {
+            let scratch = tempfile::Builder::new().prefix("warptrace-").tempdir()?;
+            let trace = output.unwrap_or_else(|| scratch.path().join("trace"));
+            progress::record(&recording.options(analysis.format != Format::Text), &trace)?;
+            analyze(&trace, analysis)
+        }
+        Command::Info { trace: Some(trace), .. } => print(&info::describe(&Trace::open(&trace)?)?),
+        Command::Info { trace: None, .. } => print(&warptrace_schema::reference()),
+        Command::Explain { rule: Some(rule) } => print(&explain(rule)),
+        Command::Explain { rule: None } => {
+            print(&rules::ALL.iter().map(|rule| list_entry(rule)).collect::<String>())
+        }
+        Command::Doctor { sanitizer_lib } => doctor::run(sanitizer_lib.as_deref()),
+        Command::Demo => demo::run(),
+        Command::DemoKernel { folder } => warptrace_recorder::demo::run_racy_kernel(&folder).map(|()| 0),
     }
-    let mut o = warptrace_recorder::Options::new(a[2..].to_vec());
-    o.sanitizer_lib = std::env::var_os("LIB").map(Into::into);
-    o.timeout = Some(std::time::Duration::from_secs(std::env::var("TMO").map_or(60, |t| t.parse().unwrap())));
-    let p = Default::default();
-    let e = warptrace_recorder::record(&o, a[1].as_ref(), &p)?;
-    println!("{e:?} {p:?}");
-    Ok(())
+}
+
+/// Writes to standard output. A reader that has seen enough does not change the exit status.
+fn print(text: &str) -> Result<u8> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+/// Exits as the program did, unless that would hide a loss.
+fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<u8> {
+    let ending = progress::record(options, output)?;
+    let trace = Trace::open(output)?;
+    let lost = trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?;
+    let [launches, events] = [("launches", "launch", "launches"), ("events", "event", "events")]
+        .map(|(table, one, many)| text::counted(trace.manifest().rows(table), one, many));
+    eprintln!("warptrace: recorded {launches} and {events} into {}; the program {ending}", output.display());
+    lost.iter()
+        .for_each(|gap| eprintln!("warptrace: the trace is incomplete: {}", text::harmless(&gap.what)));
+    Ok(match ending {
+        Ending::Exit(0) if !lost.is_empty() => COULD_NOT_TELL,
+        Ending::Exit(status) => status as u8,
+        Ending::Signal(signal) => SIGNALLED + signal as u8,
+        Ending::Timeout => TIMED_OUT,
+    })
+}
+
+fn analyze(trace: &Path, analysis: Analysis) -> Result<u8> {
+    let report = progress::analyze(&Trace::open(trace)?, analysis.rules)?;
+    match analysis.format {
+        Format::Text => print(&text::render(&report))?,
+        Format::Json => print(&(serde_json::to_string_pretty(&report)? + "\n"))?,
+    };
+    Ok(status(&report))
+}
+
+fn status(report: &Report) -> u8 {
+    match (report.findings.is_empty(), report.complete) {
+        (false, _) => FINDINGS,
+        (true, false) => COULD_NOT_TELL,
+        (true, true) => 0,
+    }
+}
+
+fn list_entry(rule: &Rule) -> String {
+    format!("{:<29}{}{}\n", rule.name, rule.summary(), if rule.default { "" } else { " (off by default)" })
+}
+
+fn explain(rule: &Rule) -> String {
+    format!("# {}\n\n{}", rule.name, rule.page())
 }

@@ -31,7 +31,7 @@ use regex::Regex;
 use warptrace_schema::{Ending, TraceWriter};
 
 use crate::install::SanitizerLibrary;
-pub use crate::patches::compile as compile_patches;
+pub use crate::patches::{OLDEST_ARCH, blind_spots, compile as compile_patches};
 use crate::recording::Recording;
 
 /// The size of each of a context's rings, unless [`Options::ring_kib`] says otherwise.
@@ -56,6 +56,8 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// The size of each ring in KiB: a power of two.
     pub ring_kib: u32,
+    /// Send the program's standard output to standard error, so that the caller's own stays clean.
+    pub divert_output: bool,
 }
 
 impl Options {
@@ -70,6 +72,7 @@ impl Options {
             launch_count: None,
             timeout: None,
             ring_kib: DEFAULT_RING_KIB,
+            divert_output: false,
         }
     }
 
@@ -99,7 +102,10 @@ pub fn record(options: &Options, output: &Path, progress: &Progress) -> Result<E
     let socket = private.path().join("socket");
     let listener =
         UnixListener::bind(&socket).with_context(|| format!("listening on {}", socket.display()))?;
-    let command = program::prepare(&options.command, &install::injected_library()?, &socket)?;
+    let mut command = program::prepare(&options.command, &install::injected_library()?, &socket)?;
+    if options.divert_output {
+        command.stdout(std::io::stderr());
+    }
     let recording = Recording::new(options, library, TraceWriter::create(output)?, progress);
     recording.run(command, listener)
 }

@@ -23,8 +23,11 @@ const COMMON: [u32; 37] = [
 ];
 const SINCE_FULL: [u32; 4] = [43, 45, 46, 47];
 
+/// The patches ask mbarriers for their parity, which older GPUs do not have.
+pub const OLDEST_ARCH: u32 = 80;
+
 /// What a library cannot report.
-pub(crate) fn blind_spots(library: Version) -> Vec<&'static str> {
+pub fn blind_spots(library: Version) -> Vec<&'static str> {
     let always = ["tensor-map stores", "texture and surface accesses"];
     let older = [
         "bar.arrive",

@@ -1,0 +1,112 @@
+//! Finds the bytes that more than one owner lays claim to. An owner is a lane within a cluster, and a
+//! cluster within a launch. One that comes in several parts may be taken for several, which costs only
+//! a replay.
+
+use crate::access::{Class, Global};
+use crate::ranges::{ByteSet, Span};
+use crate::scan::File;
+
+#[derive(Default)]
+pub struct Contested {
+    /// Between any two threads.
+    pub all: ByteSet,
+    /// Between two clusters.
+    pub between: ByteSet,
+}
+
+impl Contested {
+    pub fn union(&self, other: &Self) -> Self {
+        let both = |a: &ByteSet, b: &ByteSet| a.spans().iter().chain(b.spans()).copied().collect();
+        Self { all: both(&self.all, &other.all), between: both(&self.between, &other.between) }
+    }
+}
+
+#[derive(Default)]
+pub struct Claims {
+    /// By class. Each span has one owner, or has been settled.
+    spans: [Vec<Span>; 4],
+    /// Contested between these owners, and within one.
+    between: Vec<Span>,
+    within: Vec<Span>,
+    /// How many spans there were after the last settling.
+    settled: usize,
+}
+
+impl Claims {
+    /// Takes a warp's operands. Those that are equal belong to the same lanes, and count once.
+    #[inline]
+    pub fn add_warp(&mut self, file: &File, operands: &mut Vec<Global>) {
+        operands.sort_unstable();
+        for same in operands.chunk_by(|a, b| Global { class: b.class, ..*a } == *b) {
+            let writes = same.iter().any(|operand| operand.class == Class::Write);
+            for class in same
+                .chunk_by(|a, b| a.class == b.class)
+                .filter(|class| !writes || class[0].class == Class::Write)
+            {
+                let spans = &mut self.spans[class[0].class as usize];
+                class[0].spans(file, |span| match spans.last_mut() {
+                    Some(last) if last.end == span.start => last.end = span.end,
+                    _ => spans.push(span),
+                });
+            }
+        }
+        operands.clear();
+    }
+
+    /// Takes a cluster's claims, and leaves it empty.
+    #[inline]
+    pub fn add_cluster(&mut self, cluster: &mut Self) {
+        if cluster.len() > 0 {
+            cluster.settle();
+            self.within.append(&mut cluster.between);
+            self.spans.iter_mut().zip(&mut cluster.spans).for_each(|(all, more)| all.append(more));
+        }
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        self.spans.iter_mut().zip(&mut other.spans).for_each(|(all, more)| all.append(more));
+        self.between.append(&mut other.between);
+        self.within.append(&mut other.within);
+    }
+
+    fn len(&self) -> usize {
+        self.spans.iter().map(Vec::len).sum::<usize>() + self.between.len() + self.within.len()
+    }
+
+    /// Merges the spans, as if they had one owner from now on, and notes what was contested.
+    pub fn settle(&mut self) {
+        let mut between = std::mem::take(&mut self.between);
+        let sets = Class::ALL.map(|class| {
+            ByteSet::union(std::mem::take(&mut self.spans[class as usize]), |twice| {
+                if class.conflicts(class) && between.last() != Some(&twice) {
+                    between.push(twice);
+                }
+            })
+        });
+        for (a, b) in Class::ALL
+            .into_iter()
+            .flat_map(|a| Class::ALL.map(|b| (a, b)))
+            .filter(|(a, b)| a < b && a.conflicts(*b))
+        {
+            between.extend(sets[a as usize].common(&sets[b as usize]));
+        }
+        self.spans = sets.map(ByteSet::into_spans);
+        [self.between, self.within] = [between, std::mem::take(&mut self.within)]
+            .map(|spans| ByteSet::union(spans, |_| {}).into_spans());
+        self.settled = self.len();
+    }
+
+    /// Settles if that is due, which keeps both the memory and the time in proportion.
+    pub fn tidy(&mut self) {
+        if self.len() > 2 * self.settled {
+            self.settle();
+        }
+    }
+
+    pub fn into_contested(self) -> Contested {
+        Contested {
+            all: self.within.into_iter().chain(self.between.iter().copied()).collect(),
+            between: self.between.into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The second pass: the exact bytes of those instructions about which their extents left a question.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use warptrace_schema::{Event, Result};
+
+use super::heap::{Heap, Verdict};
+use super::{Claims, Contested};
+use crate::access::{Class, Global};
+use crate::defect::{At, Doubt, Key, Scene, Tally, Who};
+use crate::host::Neighbourhood;
+use crate::program::{Program, SiteId};
+use crate::ranges::{ByteMap, ByteSet, Span, gaps};
+use crate::rules::{out_of_bounds, use_after_free};
+use crate::scan::{Chunk, File, Pass, scan};
+use crate::survey::Survey;
+
+/// What is wanted of one instruction in one launch.
+#[derive(Default)]
+pub struct Question {
+    /// Whether other threads of the launch touch its bytes.
+    pub overlap: bool,
+    /// Which bytes it touches.
+    pub bytes: bool,
+    /// Which bytes it reads before its warp has written them.
+    pub first_reads: bool,
+    /// Whether it stays within these allocations.
+    pub bounds: Option<Neighbourhood>,
+}
+
+/// By launch and site.
+#[derive(Default)]
+pub struct Questions(BTreeMap<u32, BTreeMap<SiteId, Question>>);
+
+impl Questions {
+    /// Asks about the instructions of each launch whose extents overlap. Plain writes among themselves
+    /// have been answered for already.
+    pub fn of(survey: &Survey) -> Self {
+        let mut questions = Self::default();
+        for (summary, launch) in survey.launches.iter().zip(0..) {
+            let of_class = |class: Class| summary.extents.iter().filter(move |extent| extent.class == class);
+            let hulls =
+                Class::ALL.map(|class| of_class(class).map(|extent| extent.hull).collect::<ByteSet>());
+            for extent in &summary.extents {
+                let mut rivals = Class::ALL
+                    .into_iter()
+                    .filter(|&class| class != extent.class && class.conflicts(extent.class));
+                if rivals.any(|class| hulls[class as usize].overlaps(extent.hull)) {
+                    questions.about(launch, extent.site).overlap = true;
+                }
+            }
+        }
+        questions
+    }
+
+    pub fn about(&mut self, launch: u32, site: SiteId) -> &mut Question {
+        self.0.entry(launch).or_default().entry(site).or_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub contested: Contested,
+    pub bytes: BTreeMap<SiteId, ByteSet>,
+    pub first_reads: BTreeMap<SiteId, ByteSet>,
+}
+
+/// By launch.
+pub type Details = BTreeMap<u32, Answer>;
+
+/// An answer in the making.
+#[derive(Default)]
+struct Draft {
+    claims: Claims,
+    /// By site, and whether these are its first reads.
+    spans: BTreeMap<(SiteId, bool), Vec<Span>>,
+    files: usize,
+}
+
+impl Draft {
+    fn merge_spans(&mut self) {
+        self.spans
+            .values_mut()
+            .for_each(|spans| *spans = ByteSet::union(std::mem::take(spans), |_| {}).into_spans());
+    }
+
+    fn finish(mut self) -> Answer {
+        self.claims.settle();
+        let mut answer = Answer { contested: self.claims.into_contested(), ..Answer::default() };
+        for ((site, first_reads), spans) in self.spans {
+            if first_reads { &mut answer.first_reads } else { &mut answer.bytes }
+                .insert(site, ByteSet::union(spans, |_| {}));
+        }
+        answer
+    }
+}
+
+struct Inspector<'a> {
+    program: &'a Program<'a>,
+    questions: &'a Questions,
+    heap: Heap,
+}
+
+impl Pass for Inspector<'_> {
+    type Series = ();
+    type Scratch = (Vec<Global>, Claims);
+    type Output = (BTreeMap<u32, Draft>, Tally);
+
+    fn file(&self, (): &mut (), (operands, cluster): &mut Self::Scratch, file: &File) -> Self::Output {
+        let (mut drafts, mut tally) = Self::Output::default();
+        for chunk in file.chunks(self.program) {
+            let Some(questions) = self.questions.0.get(&chunk.launch.id) else { continue };
+            let (draft, follows_writes) = (
+                drafts.entry(chunk.launch.id).or_default(),
+                questions.values().any(|question| question.first_reads),
+            );
+            for rows in chunk.warps() {
+                let mut written = ByteMap::default();
+                for (event, operand) in
+                    rows.iter().filter_map(|event| Some((event, Global::of(self.program, event)?)))
+                {
+                    let Some(question) = questions.get(&event.site) else { continue };
+                    operands.extend(question.overlap.then_some(operand));
+                    if question.bytes {
+                        let spans = draft.spans.entry((event.site, false)).or_default();
+                        operand.spans(file, |span| spans.push(span));
+                    }
+                    if question.first_reads
+                        && (!operand.class.writes() || event.kind == warptrace_schema::Kind::GlobalAtomic)
+                    {
+                        let spans = draft.spans.entry((event.site, true)).or_default();
+                        operand.spans(file, |span| {
+                            spans.extend(gaps(span, written.within(span).map(|part| part.0)))
+                        });
+                    } else if follows_writes && operand.class.writes() {
+                        operand.spans(file, |span| written.set(span, ()));
+                    }
+                    if let Some(around) =
+                        question.bounds.as_ref().filter(|around| !around.holds(operand.hull(file)))
+                    {
+                        self.check_bounds(chunk, event, &operand, around, &mut tally);
+                    }
+                }
+                cluster.add_warp(file, operands);
+            }
+            draft.claims.add_cluster(cluster);
+        }
+        for draft in drafts.values_mut() {
+            draft.claims.settle();
+            draft.merge_spans();
+        }
+        (drafts, tally)
+    }
+}
+
+impl Inspector<'_> {
+    fn check_bounds(
+        &self,
+        chunk: Chunk,
+        event: &Event,
+        operand: &Global,
+        around: &Neighbourhood,
+        tally: &mut Tally,
+    ) {
+        let mut strays = Vec::new();
+        operand.spans(chunk.file, |span| strays.extend(around.outside(span)));
+        let (site, scene) = (At::Site(event.site), Scene::Launch(event.launch));
+        let mut unknown = false;
+        for stray in strays {
+            // Lanes that follow one another may be in neighbouring blocks of the heap.
+            let step = u64::from(operand.size.max(1));
+            for stray in (stray.start..stray.end)
+                .step_by(step as usize)
+                .map(|start| Span::new(start, step).intersection(stray))
+            {
+                let actor = || {
+                    let mut lanes = chunk.file.addresses(
+                        operand.address,
+                        if event.kind.is_global_access() { operand.pattern } else { 0 },
+                        operand.mask,
+                    );
+                    let lane = lanes
+                        .find(|(_, address)| Span::new(*address, step).overlaps(stray))
+                        .map_or(0, |(lane, _)| 1 << lane);
+                    let verb = if operand.class.writes() { "written" } else { "read" };
+                    format!("{verb} by {}", Who::new(chunk.launch, event.block, event.warp, lane))
+                };
+                // Without a ticket, an access is known only to lie within its launch.
+                let now = (event.launch, if event.ticket == 0 { u64::MAX } else { event.ticket });
+                match self.heap.judge(chunk.launch.process, stray, now) {
+                    Verdict::Live => continue,
+                    Verdict::Freed(block) => {
+                        tally.add(Key::new(&use_after_free::RULE, site, site), scene, || {
+                            use_after_free::defect(
+                                site,
+                                actor(),
+                                stray,
+                                block.span,
+                                block.made.into(),
+                                block.freed.unwrap_or(block.made).into(),
+                            )
+                        })
+                    }
+                    Verdict::Beyond(block) => {
+                        tally.add(Key::new(&out_of_bounds::RULE, site, site), scene, || {
+                            out_of_bounds::global(site, actor(), stray, Some((block.span, block.made.into())))
+                        })
+                    }
+                    Verdict::Elsewhere if around.report(site, scene, stray, actor, tally) => {}
+                    Verdict::Elsewhere => {
+                        unknown = true;
+                        continue;
+                    }
+                }
+                return;
+            }
+        }
+        tally.doubt(Doubt::UnknownMemory, unknown.into());
+    }
+}
+
+pub fn inspect(
+    program: &Program,
+    survey: &Survey,
+    questions: &Questions,
+    tally: &mut Tally,
+) -> Result<Details> {
+    let inspector = Inspector { program, questions, heap: Heap::new(program, &survey.heap) };
+    let (mut drafts, mut details) = (BTreeMap::<u32, Draft>::new(), Details::new());
+    scan(program, &survey.files(questions.0.keys().copied()), &inspector, |outputs| {
+        for (shares, found) in outputs {
+            tally.merge(found);
+            for (launch, share) in shares {
+                let draft = drafts.entry(launch).or_default();
+                draft.files += 1;
+                draft.claims.append(share.claims);
+                share
+                    .spans
+                    .into_iter()
+                    .for_each(|(key, spans)| draft.spans.entry(key).or_default().extend(spans));
+            }
+        }
+        let whole = drafts
+            .extract_if(.., |&launch, draft| draft.files >= survey.launches[launch as usize].files.len());
+        details.par_extend(
+            whole.collect::<Vec<_>>().into_par_iter().map(|(launch, draft)| (launch, draft.finish())),
+        );
+        drafts.par_iter_mut().for_each(|(_, draft)| {
+            draft.claims.tidy();
+            draft.merge_spans();
+        });
+    })?;
+    Ok(details)
+}

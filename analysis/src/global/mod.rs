@@ -1,0 +1,16 @@
+//! Global memory within a launch.
+//!
+//! Replaying every global access would cost far more than all else, so the bytes are narrowed down
+//! first. Those that one thread writes and another touches are *contested*. Only they are replayed.
+
+mod claims;
+mod cross;
+mod heap;
+mod inspect;
+mod watch;
+
+pub use claims::{Claims, Contested};
+pub use cross::contest;
+pub use heap::HeapCall;
+pub use inspect::{Details, Questions, inspect};
+pub use watch::Watch;

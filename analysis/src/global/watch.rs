@@ -1,0 +1,185 @@
+//! What the replay of one cluster logs, so that it can be compared with the others.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use warptrace_sass::Scope;
+use warptrace_schema::Event;
+
+use super::Contested;
+use crate::program::SiteId;
+use crate::ranges::{ByteSet, Span};
+use crate::replay::clock::{Actor, Clock, Epoch};
+use crate::replay::flags::Reading;
+use crate::replay::pieces::{LINE, Piece};
+use crate::replay::shadow::Access;
+use crate::replay::warp::Past;
+
+const MOST_LOCATIONS: usize = 1 << 10;
+const MOST_WRITES: usize = 1 << 14;
+const MOST_TOUCHES: usize = 1 << 20;
+
+/// An access to bytes that another cluster touches too.
+pub struct Touch {
+    pub line: u64,
+    pub piece: Piece,
+    pub access: Access,
+    /// The lanes that had this clock.
+    pub lanes: u32,
+    pub clock: Arc<Clock>,
+    /// Its ticket, if it is a strong write.
+    pub ticket: u32,
+    /// How many strong writes the cluster had made before it.
+    pub writes_before: u32,
+}
+
+/// A strong write, which may be a release.
+pub struct Write {
+    pub address: u64,
+    /// Its place among the cluster's strong writes.
+    pub number: u32,
+    pub ticket: u32,
+    pub site: SiteId,
+    /// Whether its scope is less than the GPU.
+    pub narrow: bool,
+    pub clock: Arc<Clock>,
+    past: Past,
+    lanes: u32,
+}
+
+impl Write {
+    /// Whether it comes after an access of its cluster, with a fence between them or without.
+    pub fn follows(&self, access: Epoch) -> bool {
+        self.clock.order.known(access) | self.past.known(self.lanes, access) == access.lanes
+    }
+}
+
+/// An address that was read strongly. Its index stands for it in `Clock::seen`.
+pub struct Location {
+    pub address: u64,
+    pub site: SiteId,
+    pub narrow: bool,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub cluster: u32,
+    pub touches: Vec<Touch>,
+    pub writes: Vec<Write>,
+    pub locations: Vec<Location>,
+    /// Whether it synchronised more than was logged.
+    pub overflowed: bool,
+    /// How many touches were left out.
+    pub dropped: u64,
+}
+
+pub struct Watch<'a> {
+    pub contested: &'a ByteSet,
+    between: &'a ByteSet,
+    pub log: Log,
+    locations: FxHashMap<(u64, bool), Actor>,
+    /// The latest touch of a line from a site by an actor, since the last strong write.
+    latest: FxHashMap<(u64, SiteId, Actor), usize>,
+}
+
+/// Tickets as clocks hold them. A kernel with no fence has none, and then all are equal.
+fn ticket(event: &Event) -> u32 {
+    event.ticket.clamp(1, u32::MAX.into()) as u32
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(contested: &'a Contested, cluster: u32) -> Self {
+        let log = Log { cluster, ..Log::default() };
+        Self {
+            contested: &contested.all,
+            between: &contested.between,
+            log,
+            locations: Default::default(),
+            latest: Default::default(),
+        }
+    }
+
+    pub fn touch(
+        &mut self,
+        event: &Event,
+        pieces: &[(i64, Piece)],
+        access: &Access,
+        lanes: u32,
+        clock: &Arc<Clock>,
+    ) {
+        let shared = |line: u64| self.between.overlaps(Span::new(line.wrapping_mul(LINE), LINE));
+        for &(line, piece) in
+            pieces.iter().filter(|(line, piece)| piece.lanes & lanes != 0 && shared(*line as u64))
+        {
+            let (line, writes_before, touches) =
+                (line as u64, self.log.writes.len() as u32, &mut self.log.touches);
+            let touch = Touch {
+                line,
+                piece,
+                access: *access,
+                lanes,
+                clock: clock.clone(),
+                ticket: ticket(event),
+                writes_before,
+            };
+            let latest =
+                self.latest.get(&(line, access.site, access.actor)).map(|&index| &mut touches[index]);
+            if let Some(old) = latest
+                .filter(|old| (old.piece, old.lanes) == (piece, lanes) && Arc::ptr_eq(&old.clock, clock))
+            {
+                *old = touch;
+            } else if touches.len() < MOST_TOUCHES {
+                self.latest.insert((line, access.site, access.actor), touches.len());
+                touches.push(touch);
+            } else {
+                self.log.dropped += 1;
+            }
+        }
+    }
+
+    pub fn write(
+        &mut self,
+        address: u64,
+        event: &Event,
+        scope: Scope,
+        clock: &Arc<Clock>,
+        past: Past,
+        lanes: u32,
+    ) {
+        // A write before which the cluster has touched nothing shared can only pass on what it has read.
+        if self.between.is_empty() || (self.log.touches.is_empty() && clock.gpu.is_empty()) {
+            return;
+        }
+        self.latest.clear();
+        self.log.overflowed |= self.log.writes.len() >= MOST_WRITES;
+        if !self.log.overflowed {
+            let (number, narrow) = (self.log.writes.len() as u32, scope < Scope::Gpu);
+            self.log.writes.push(Write {
+                address,
+                number,
+                ticket: ticket(event),
+                site: event.site,
+                narrow,
+                clock: clock.clone(),
+                past,
+                lanes,
+            });
+        }
+    }
+
+    /// The location of a read, and the ticket up to which it may have seen writes.
+    pub fn read(&mut self, read: &Reading, next: &Event) -> Option<(Actor, u32)> {
+        let (address, narrow, locations) = (read.address, read.scope < Scope::Gpu, &mut self.log.locations);
+        if self.between.is_empty() {
+            return None;
+        } else if locations.len() >= MOST_LOCATIONS && !self.locations.contains_key(&(address, narrow)) {
+            self.log.overflowed = true;
+            return None;
+        }
+        let location = self.locations.entry((address, narrow)).or_insert_with(|| {
+            locations.push(Location { address, site: read.site, narrow });
+            locations.len() as Actor - 1
+        });
+        Some((*location, ticket(next)))
+    }
+}

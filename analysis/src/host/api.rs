@@ -1,0 +1,43 @@
+//! Calls that failed.
+//!
+//! Libraries ask questions by calling and looking at the error, and allocators try again when memory
+//! is short. So only a call that was to do or order work counts, and not for a status that is an answer.
+
+use super::Tables;
+use crate::defect::{At, Key, Scene, Tally};
+use crate::rules::api_error::{RULE, defect};
+
+const WORK: [&str; 11] = [
+    "Launch",
+    "Memcpy",
+    "Memset",
+    "Malloc",
+    "MemAlloc",
+    "Free",
+    "Synchronize",
+    "EventRecord",
+    "WaitEvent",
+    "Destroy",
+    "Instantiate",
+];
+/// Out of memory, the runtime shutting down, not ready, a destroyed context, not supported.
+const ANSWERS: [u32; 5] = [2, 4, 600, 709, 801];
+/// After one of these, every call fails in the same way.
+const STICKY: std::ops::RangeInclusive<u32> = 700..=719;
+
+pub fn check(tables: &Tables, tally: &mut Tally) {
+    for calls in tables.failures.chunk_by(|a, b| a.process == b.process) {
+        for call in calls.iter().filter(|call| {
+            !ANSWERS.contains(&call.result) && WORK.iter().any(|word| call.name.contains(word))
+        }) {
+            let at = At::Stack(call.stack);
+            let is_fault =
+                STICKY.contains(&call.result) && !matches!(call.result, 701 | 703..=708 | 712 | 713);
+            let key = Key { downstream: is_fault, ..Key::new(&RULE, at, at) };
+            tally.add(key, Scene::Host(call.seq), || defect(at, &call.name, call.result));
+            if is_fault {
+                break;
+            }
+        }
+    }
+}

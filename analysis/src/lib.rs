@@ -1,0 +1,68 @@
+//! Replays a warptrace trace to find races, misuse of asynchronous copies, barrier errors and memory
+//! errors. It needs no GPU, reads nothing but the trace, and runs on rayon's thread pool.
+//!
+//! ```no_run
+//! use warptrace_analysis::{Options, analyze};
+//!
+//! let trace = warptrace_schema::Trace::open("run-7".as_ref())?;
+//! for finding in analyze(&trace, &Options::default())?.findings {
+//!     println!("{}: {}", finding.rule, finding.message);
+//! }
+//! # Ok::<(), warptrace_schema::Error>(())
+//! ```
+//!
+//! The work is a few passes over the events, each of which skips the files that it does not need:
+//!
+//! 1. `survey` replays every cluster's shared memory and barriers, and notes which global bytes each
+//!    launch writes and between which addresses each of its instructions stays.
+//! 2. `global::inspect` looks closely at the instructions whose ranges overlap something.
+//! 3. `global::contest` replays the launches in which threads do share global bytes.
+//!
+//! `host` orders the launches and copies, and compares their footprints.
+#![forbid(unsafe_code)]
+
+mod access;
+mod defect;
+mod findings;
+mod global;
+mod host;
+mod program;
+mod ranges;
+mod replay;
+mod report;
+pub mod rules;
+mod scan;
+mod survey;
+mod tensor_map;
+
+use std::sync::atomic::AtomicU64;
+
+use warptrace_schema::{Result, Trace};
+
+pub use crate::findings::short_name;
+use crate::program::Program;
+pub use crate::report::*;
+pub use crate::rules::{Rule, RuleSet};
+
+/// What to look for.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// The rules to apply.
+    pub rules: RuleSet,
+    /// Counts the events of the first pass, for a progress bar on another thread.
+    pub progress: AtomicU64,
+}
+
+/// Analyses a trace. The result is the same on any number of threads.
+pub fn analyze(trace: &Trace, options: &Options) -> Result<Report> {
+    let program = Program::load(trace, options)?;
+    let (timeline, survey) = rayon::join(|| host::Timeline::load(&program), || survey::run(&program));
+    let (timeline, (survey, mut tally)) = (timeline?, survey?);
+
+    let mut questions = global::Questions::of(&survey);
+    timeline.ask(&program, &survey, &mut questions, &mut tally);
+    let details = global::inspect(&program, &survey, &questions, &mut tally)?;
+    global::contest(&program, &survey, &details, &mut tally)?;
+    timeline.check(&program, &survey, &details, &mut tally);
+    findings::report(&program, &survey, timeline.moves_memory(), tally)
+}

@@ -1,0 +1,158 @@
+//! Sets of bytes, and maps from bytes.
+
+use std::collections::BTreeMap;
+
+use rayon::slice::ParallelSliceMut;
+
+/// A half-open range of addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Span {
+    /// What `hull` leaves unchanged.
+    pub const NONE: Self = Self { start: u64::MAX, end: 0 };
+
+    pub fn new(start: u64, size: u64) -> Self {
+        Self { start, end: start.saturating_add(size) }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.start >= self.end
+    }
+
+    pub fn len(self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        !self.intersection(other).is_empty()
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start), end: self.end.min(other.end) }
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+}
+
+/// Sorted spans, none of which touches another.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ByteSet(Vec<Span>);
+
+impl ByteSet {
+    /// The union of `spans`. `twice` is given the bytes that more than one of them holds.
+    pub fn union(mut spans: Vec<Span>, mut twice: impl FnMut(Span)) -> Self {
+        spans.retain(|span| !span.is_empty());
+        // This sort merges runs that are in order already, which is how most spans come.
+        if spans.len() < 1 << 15 {
+            spans.sort_by_key(|span| span.start);
+        } else {
+            spans.par_sort_by_key(|span| span.start);
+        }
+        spans.dedup_by(|next, last| {
+            if next.start < last.end {
+                twice(next.intersection(*last));
+            }
+            let touches = next.start <= last.end;
+            last.end = if touches { last.end.max(next.end) } else { last.end };
+            touches
+        });
+        Self(spans)
+    }
+
+    pub fn spans(&self) -> &[Span] {
+        &self.0
+    }
+
+    pub fn into_spans(self) -> Vec<Span> {
+        self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The parts of `span` that are in the set.
+    pub fn within(&self, span: Span) -> impl Iterator<Item = Span> {
+        let first = self.0.partition_point(|own| own.end <= span.start);
+        self.0[first..].iter().map(move |own| own.intersection(span)).take_while(|part| !part.is_empty())
+    }
+
+    pub fn overlaps(&self, span: Span) -> bool {
+        self.within(span).next().is_some()
+    }
+
+    /// The parts of `span` that are not in the set.
+    pub fn outside(&self, span: Span) -> impl Iterator<Item = Span> {
+        gaps(span, self.within(span))
+    }
+
+    pub fn common<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Span> + 'a {
+        let (few, many) = if self.0.len() < other.0.len() { (self, other) } else { (other, self) };
+        few.0.iter().flat_map(|span| many.within(*span))
+    }
+}
+
+impl FromIterator<Span> for ByteSet {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        Self::union(spans.into_iter().collect(), |_| {})
+    }
+}
+
+/// What is left of `span` without `parts`, which must be in order and inside it.
+pub fn gaps(span: Span, parts: impl Iterator<Item = Span>) -> impl Iterator<Item = Span> {
+    let ends = parts.chain([Span { start: span.end, end: span.end }]);
+    ends.scan(span.start, |at, part| Some(Span { start: std::mem::replace(at, part.end), end: part.start }))
+        .filter(|gap| !gap.is_empty())
+}
+
+/// Gives each byte the value that was last set for it.
+#[derive(Clone, Debug)]
+pub struct ByteMap<T>(BTreeMap<u64, (u64, T)>);
+
+impl<T> Default for ByteMap<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Copy> ByteMap<T> {
+    /// The parts of `span` that have a value.
+    pub fn within(&self, span: Span) -> impl Iterator<Item = (Span, T)> {
+        let before = self.0.range(..span.start).next_back();
+        let entries = before.into_iter().chain(self.0.range(span.start..span.end.max(span.start)));
+        entries
+            .map(move |(&start, &(end, value))| (span.intersection(Span { start, end }), value))
+            .filter(|(part, _)| !part.is_empty())
+    }
+
+    pub fn clear(&mut self, span: Span) {
+        if span.is_empty() {
+            return;
+        }
+        while let Some((&start, &(end, value))) =
+            self.0.range(..span.end).next_back().filter(|(_, old)| old.0 > span.start)
+        {
+            if start < span.start {
+                self.0.insert(start, (span.start, value));
+            } else {
+                self.0.remove(&start);
+            }
+            if end > span.end {
+                self.0.insert(span.end, (end, value));
+            }
+        }
+    }
+
+    pub fn set(&mut self, span: Span, value: T) {
+        if !span.is_empty() {
+            self.clear(span);
+            self.0.insert(span.start, (span.end, value));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Decides which warp's row is replayed next.
+//!
+//! Rows that have an `order` take their turns in it. All others run as soon as their lanes are not
+//! waiting. The recording itself is one schedule that obeys both, so one always exists; if the replay
+//! finds none, it has missed some synchronisation, and lets the waiting warp go as if ordered after all.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use warptrace_schema::Event;
+
+use super::{Cluster, Context, Scratch};
+use crate::defect::Doubt;
+use crate::scan::Chunk;
+
+/// The rows that each warp has left in the chunk.
+pub type Queues<'a> = SmallVec<[&'a [Event]; 32]>;
+
+impl Cluster<'_> {
+    pub fn run(&mut self, chunk: Chunk, scratch: &mut Scratch) {
+        let context = &mut Context { file: chunk.file, scratch };
+        let mut queues: Queues = SmallVec::from_elem(&[][..], self.warps.len());
+        let mut turns = Vec::new();
+        for rows in chunk.warps() {
+            let w = self.launch.cluster_of(rows[0].block).1 as usize * self.warps_per_block
+                + rows[0].warp as usize;
+            queues[w] = rows;
+            if chunk.file.has_order() {
+                turns.extend(
+                    rows.iter().filter(|row| row.order != 0).map(|row| u64::from(row.order) << 32 | w as u64),
+                );
+            }
+        }
+        turns.sort_unstable();
+
+        for w in turns.into_iter().map(|turn| turn as u32 as usize) {
+            self.leave_quiet_for_good();
+            while let Some((next, rest)) = queues[w].split_first() {
+                if next.mask & self.warps[w].blocked == 0 {
+                    queues[w] = rest;
+                    self.step(context, w, next);
+                    if next.order != 0 {
+                        break;
+                    }
+                } else if !self.sweep(context, &mut queues) {
+                    self.force(w);
+                }
+            }
+        }
+        loop {
+            self.skip_quiet(context, &mut queues);
+            let Some(w) = queues.iter().position(|rows| !rows.is_empty()) else { break };
+            if !self.sweep(context, &mut queues) {
+                self.force(w);
+            }
+        }
+    }
+
+    /// Runs each warp's unordered rows until it waits, and says whether any ran. It stops at a
+    /// whole-block barrier that makes the cluster quiet.
+    fn sweep(&mut self, context: &mut Context, queues: &mut Queues) -> bool {
+        let mut ran = false;
+        self.leave_quiet();
+        for (w, rows) in queues.iter_mut().enumerate() {
+            while let Some(next) =
+                rows.first().filter(|next| next.order == 0 && next.mask & self.warps[w].blocked == 0)
+            {
+                *rows = &rows[1..];
+                ran = true;
+                self.step(context, w, next);
+                if self.quiet.is_at_barrier() {
+                    return true;
+                }
+            }
+        }
+        ran
+    }
+
+    #[cold]
+    fn force(&mut self, w: usize) {
+        self.doubt(Doubt::ForcedWaits);
+        let lanes = self.warps[w].blocked;
+        self.force_block_barriers(w);
+        self.force_cluster_barrier(w);
+        self.force_wgmma(w);
+        let all = Arc::new(self.everything(0..self.warps.len()));
+        self.warps[w].adopt(lanes, all);
+        self.warps[w].blocked = 0;
+    }
+}

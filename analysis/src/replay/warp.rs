@@ -1,0 +1,169 @@
+//! A warp's lanes, and what they know. Lanes that know the same share one clock.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::clock::{Actor, Clock, Epoch, View};
+use super::flags::Reading;
+use super::groups::Queues;
+use crate::program::SiteId;
+
+pub struct Warp {
+    pub actor: Actor,
+    /// Counts its rows.
+    pub time: u32,
+    /// Its own lanes know each other up to this time, whatever their clocks say.
+    pub synced: u32,
+    /// The lanes past the end of the block.
+    pub absent: u32,
+    /// Those, and the lanes that have exited.
+    pub gone: u32,
+    /// The lanes that wait at a barrier.
+    pub blocked: u32,
+    pub groups: SmallVec<[(u32, Arc<Clock>); 1]>,
+    /// The site of each lane's latest row.
+    pub last: SmallVec<[(u32, SiteId); 2]>,
+    /// The lanes that have reached a `__syncwarp` that is not complete, by its mask.
+    pub converging: SmallVec<[(u32, u32); 1]>,
+    /// Strong reads that take effect at their lanes' next row.
+    pub reading: Vec<Reading>,
+    /// Whether its latest row is a loop that spins.
+    pub spinning: bool,
+    pub queues: Option<Box<Queues>>,
+}
+
+/// What a warp's lanes know of themselves without a clock.
+#[derive(Clone, Copy)]
+pub struct Past {
+    /// With the absent lanes.
+    now: Epoch,
+    synced: u32,
+}
+
+impl Past {
+    pub fn add(self, lanes: u32, view: &mut View) {
+        view.raise_whole(self.now.actor, self.synced);
+        view.raise(Epoch { lanes: self.now.lanes | lanes, ..self.now });
+    }
+
+    /// Those of an epoch's lanes that any of `lanes` knows to have reached it.
+    pub fn known(self, lanes: u32, epoch: Epoch) -> u32 {
+        match epoch.actor == self.now.actor && epoch.time <= self.now.time {
+            true if epoch.time <= self.synced => epoch.lanes,
+            true => epoch.lanes & lanes,
+            false => 0,
+        }
+    }
+}
+
+impl Warp {
+    pub fn new(actor: Actor, threads: u64, clock: Arc<Clock>) -> Self {
+        let absent = u32::MAX.unbounded_shl(threads.min(32) as u32);
+        Self {
+            actor,
+            time: 0,
+            synced: 0,
+            absent,
+            gone: absent,
+            blocked: 0,
+            groups: smallvec![(u32::MAX, clock)],
+            last: SmallVec::new(),
+            converging: SmallVec::new(),
+            reading: Vec::new(),
+            spinning: false,
+            queues: None,
+        }
+    }
+
+    pub fn now(&self, lanes: u32) -> Epoch {
+        Epoch { actor: self.actor, lanes, time: self.time }
+    }
+
+    /// The clocks of some lanes, each with those of the lanes that it serves.
+    pub fn clocks(&self, lanes: u32) -> impl Iterator<Item = (u32, &Arc<Clock>)> {
+        self.groups.iter().map(move |(group, clock)| (group & lanes, clock)).filter(|group| group.0 != 0)
+    }
+
+    pub fn past(&self) -> Past {
+        Past { now: self.now(self.absent), synced: self.synced }
+    }
+
+    /// Adds all that the lanes have done and know to a clock.
+    pub fn release(&self, lanes: u32, into: &mut Clock) {
+        self.clocks(lanes).for_each(|(_, clock)| into.join(clock));
+        self.past().add(lanes, &mut into.order);
+    }
+
+    pub fn released(&self, lanes: u32) -> Clock {
+        let mut clock = Clock::default();
+        self.release(lanes, &mut clock);
+        clock
+    }
+
+    /// Those of an epoch's lanes that any of `lanes` knows to have reached it.
+    pub fn known(&self, lanes: u32, epoch: Epoch) -> u32 {
+        let own = self.past().known(lanes, epoch);
+        self.clocks(lanes).fold(own, |known, (_, clock)| known | clock.order.known(epoch))
+    }
+
+    /// Changes what some lanes know. `change` is told which of them each clock serves.
+    pub fn update(&mut self, lanes: u32, mut change: impl FnMut(u32, &mut Clock)) {
+        // What absent lanes know does not matter, so they never keep a group apart.
+        for index in 0..self.groups.len() {
+            let (group, clock) = &mut self.groups[index];
+            let chosen = *group & lanes;
+            if chosen != 0 && *group & !(chosen | self.absent) != 0 {
+                let mut split = Clock::clone(clock);
+                *group &= !chosen;
+                change(chosen, &mut split);
+                self.groups.push((chosen, Arc::new(split)));
+            } else if chosen != 0 {
+                change(chosen, Arc::make_mut(clock));
+            }
+        }
+    }
+
+    pub fn acquire(&mut self, lanes: u32, from: &Clock) {
+        self.update(lanes, |_, clock| clock.join(from));
+    }
+
+    /// Gives lanes a clock that holds all that they knew.
+    pub fn adopt(&mut self, lanes: u32, clock: Arc<Clock>) {
+        let lanes = lanes | self.absent;
+        self.groups.retain(|(group, _)| {
+            *group &= !lanes;
+            *group != 0
+        });
+        self.groups.push((lanes, clock));
+    }
+
+    /// Lets the lanes know each other.
+    pub fn converge(&mut self, lanes: u32) {
+        let whole = lanes | self.absent == u32::MAX;
+        if !whole || self.groups.len() > 1 {
+            self.adopt(lanes, Arc::new(self.released(lanes)));
+        }
+        if whole {
+            self.synced = self.time;
+        }
+    }
+
+    /// Notes that the lanes are at `site` now, and tells `from` where each of them was.
+    #[inline(always)]
+    pub fn move_to(&mut self, lanes: u32, site: SiteId, mut from: impl FnMut(u32, SiteId)) {
+        if let [only] = &mut self.last[..]
+            && only.0 == lanes
+        {
+            return from(lanes, std::mem::replace(&mut only.1, site));
+        }
+        self.last.retain(|(group, old)| {
+            if *group & lanes != 0 {
+                from(*group & lanes, *old);
+            }
+            *group &= !lanes;
+            *group != 0
+        });
+        self.last.push((lanes, site));
+    }
+}

@@ -1,0 +1,39 @@
+//! The rule `barrier-overwritten`.
+
+use super::Party;
+use crate::defect::Defect;
+use crate::program::SiteId;
+
+rule! {
+    /// The bytes of a live mbarrier are written as data.
+    ///
+    /// The hardware may keep the barrier's state elsewhere, and write it back over the data.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// mbar_wait(&memory.full, 0);
+    /// __syncthreads();
+    /// memory.scratch[t] = sum;  // A union with the barrier.
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// mbar_wait(&memory.full, 0);
+    /// __syncthreads();
+    /// if (t == 0) mbar_inval(&memory.full);
+    /// __syncthreads();
+    /// memory.scratch[t] = sum;
+    /// ```
+    "barrier-overwritten": Barrier, Error, default = true
+}
+
+pub(crate) fn defect(write: Party, init: SiteId) -> Defect {
+    Defect::new(
+        format!("this {} overwrites a live mbarrier", write.noun()),
+        "give the barrier bytes of its own, or invalidate it before they are reused",
+    )
+    .mark(write.site, write.to_string())
+    .mark(init, "the barrier is initialised here")
+}

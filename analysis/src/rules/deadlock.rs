@@ -1,0 +1,48 @@
+//! The rule `deadlock`.
+
+use crate::defect::{At, Defect};
+use crate::replay::phases::PhaseFacts;
+
+rule! {
+    /// Every warp of a block or cluster waits for another.
+    ///
+    /// It is reported when a program was stopped, by `--timeout` or a signal, and no other rule names the
+    /// cause. The finding says what each warp waits for.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// // Producer: the first wait on `empty` can never pass.
+    /// mbar_wait(&empty, k % 2);
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// // Producer: start on the opposite parity.
+    /// mbar_wait(&empty, k % 2 ^ 1);
+    /// ```
+    "deadlock": Barrier, Error, default = true
+}
+
+pub(crate) fn defect(waiting: impl Iterator<Item = (At, String)>, whereabouts: Vec<String>) -> Defect {
+    let defect =
+        Defect::new("every warp waits for another", "find the wait that comes before the arrival it needs");
+    Defect {
+        notes: whereabouts,
+        ..waiting.fold(defect, |defect, (at, what)| defect.mark(at, format!("waits for {what}")))
+    }
+}
+
+/// What a wait on an mbarrier lacks.
+pub(crate) fn mbarrier(phase: &PhaseFacts, counts_bytes: bool) -> String {
+    let PhaseFacts { address, number, arrivals, count, expected, delivered, .. } = *phase;
+    let arrived =
+        if count == 0 { format!("{arrivals} arrivals") } else { format!("{arrivals} of {count} arrivals") };
+    let bytes = if counts_bytes && expected + delivered > 0 {
+        format!(" and {delivered} of {expected} bytes")
+    } else {
+        String::new()
+    };
+    format!("phase {number} of the mbarrier at {address:#x}, which has {arrived}{bytes}")
+}

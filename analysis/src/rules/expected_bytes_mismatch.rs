@@ -1,0 +1,47 @@
+//! The rule `expected-bytes-mismatch`.
+
+use crate::defect::{Defect, Who};
+use crate::program::SiteId;
+use crate::replay::phases::PhaseFacts;
+
+rule! {
+    /// The bytes that a phase expects differ from the bytes that its copies deliver.
+    ///
+    /// If it expects too few, it completes while a copy is in flight. If it expects too many, it never does. A
+    /// tensor copy delivers its whole box, also where that lies outside the tensor.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// mbar_arrive_expect_tx(&full, sizeof a);
+    /// bulk_load(a, from_a, sizeof a, &full);
+    /// bulk_load(b, from_b, sizeof b, &full);
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// mbar_arrive_expect_tx(&full, sizeof a + sizeof b);
+    /// bulk_load(a, from_a, sizeof a, &full);
+    /// bulk_load(b, from_b, sizeof b, &full);
+    /// ```
+    "expected-bytes-mismatch": Barrier, Error, default = true
+}
+
+pub(crate) fn defect(phase: &PhaseFacts, waiter: Option<(SiteId, Who)>) -> Defect {
+    let PhaseFacts { number, expected, delivered, .. } = *phase;
+    let outcome = match expected.checked_sub(delivered) {
+        Some(missing) => format!("{missing} are missing, and it never completes"),
+        None => "it can complete while a copy is in flight".into(),
+    };
+    let defect = Defect::new(
+        format!("phase {number} expects {expected} bytes and its copies deliver {delivered}: {outcome}"),
+        "expect exactly the bytes of all the copies that complete on this phase",
+    )
+    .mark_each(phase.expecting.iter().copied(), "bytes are expected here")
+    .mark_each(phase.copying.iter().copied(), "bytes are delivered by this copy");
+    waiter
+        .into_iter()
+        .fold(defect, |defect, (site, who)| defect.mark(site, format!("{who} waits here")))
+        .note(phase.name())
+}

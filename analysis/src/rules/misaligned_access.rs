@@ -1,0 +1,30 @@
+//! The rule `misaligned-access`.
+
+use crate::defect::{Defect, Who};
+use crate::program::SiteId;
+
+rule! {
+    /// An address is not a multiple of the size of its access.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// int4 v = *(int4*)(ints + 1);
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// int4 v = *(int4*)(ints + 4);
+    /// ```
+    "misaligned-access": Memory, Error, default = true
+}
+
+pub(crate) fn defect(site: SiteId, who: Who, address: u64, size: u32) -> Defect {
+    Defect::new(
+        format!("this access of {size} bytes is misaligned"),
+        format!("align the address to {size} bytes, or use a narrower access"),
+    )
+    .mark(site, format!("by {who}"))
+    .note(format!("at {address:#x}"))
+}

@@ -1,0 +1,38 @@
+//! The rule `missing-acquire`.
+
+use super::Party;
+use crate::defect::Defect;
+use crate::program::SiteId;
+
+rule! {
+    /// A block takes data from another through a flag or lock, with no fence after it reads the flag.
+    ///
+    /// Without an acquire, a later plain load can return a stale value from the block's own cache.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// while (atomicAdd(done, 0) < blocks) {}
+    /// total += partial[b];
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// while (atomicAdd(done, 0) < blocks) {}
+    /// __threadfence();
+    /// total += partial[b];
+    /// ```
+    "missing-acquire": Race, Error, default = true
+}
+
+pub(crate) fn defect(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
+    Defect::new(
+        format!("this {} follows a flag from another block, but nothing acquires it", second.noun()),
+        "put a __threadfence after the flag is read, or read it with acquire order",
+    )
+    .mark(second.site, second.to_string())
+    .mark(first.site, first.to_string())
+    .mark(write, "the flag is released here")
+    .mark(read, "the flag is read here, with no fence after it")
+}

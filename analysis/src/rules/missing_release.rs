@@ -1,0 +1,39 @@
+//! The rule `missing-release`.
+
+use super::Party;
+use crate::defect::Defect;
+use crate::program::SiteId;
+
+rule! {
+    /// A block hands data to another through a flag or lock, with no fence before it writes the flag.
+    ///
+    /// An atomic or volatile write does not publish what came before it. The other block can see the flag
+    /// and not the data.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// partial[blockIdx.x] = sum;
+    /// atomicAdd(done, 1);
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// partial[blockIdx.x] = sum;
+    /// __threadfence();
+    /// atomicAdd(done, 1);
+    /// ```
+    "missing-release": Race, Error, default = true
+}
+
+pub(crate) fn defect(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
+    Defect::new(
+        format!("this {} is not released before the flag that another block waits for", first.noun()),
+        "put a __threadfence before the flag is written, or write it with release order",
+    )
+    .mark(first.site, first.to_string())
+    .mark(second.site, second.to_string())
+    .mark(write, "the flag is written here, with no fence before it")
+    .mark(read, "the flag is read here")
+}

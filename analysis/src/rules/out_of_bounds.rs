@@ -1,0 +1,53 @@
+//! The rule `out-of-bounds`.
+
+use crate::defect::{At, Defect, Who};
+use crate::program::SiteId;
+use crate::ranges::Span;
+
+rule! {
+    /// An access or a copy lies outside every allocation, or outside its block's shared memory.
+    ///
+    /// An overrun into a neighbouring allocation, or within a caching allocator's pool, is not seen. The end of
+    /// shared memory is known only to the next 128 bytes.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// if (i <= count) out[i] = value;
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// if (i < count) out[i] = value;
+    /// ```
+    "out-of-bounds": Memory, Error, default = true
+}
+
+pub(crate) fn global(at: At, actor: String, stray: Span, nearest: Option<(Span, At)>) -> Defect {
+    let place = match nearest {
+        Some((span, _)) if stray.start >= span.end => {
+            format!("{} bytes past the end of an allocation of {}", stray.start - span.end, span.len())
+        }
+        Some((span, _)) => {
+            format!("{} bytes before an allocation of {}", span.start.saturating_sub(stray.start), span.len())
+        }
+        None => "in no allocation".into(),
+    };
+    let defect =
+        Defect::new(format!("this access is {place}"), "check the index and the size of the allocation")
+            .mark(at, actor);
+    nearest
+        .into_iter()
+        .fold(defect, |defect, (_, made)| defect.mark(made, "allocated here"))
+        .note(format!("at {:#x}", stray.start))
+}
+
+pub(crate) fn shared(site: SiteId, who: Who, address: u64, bytes: u64) -> Defect {
+    Defect::new(
+        format!("this access lies outside the block's {bytes} bytes of shared memory"),
+        "check the index and the launch's shared memory size",
+    )
+    .mark(site, format!("by {who}"))
+    .note(format!("at shared address {address:#x}"))
+}

@@ -1,0 +1,58 @@
+//! The rule `phase-overrun`.
+
+use crate::defect::{Defect, Who};
+use crate::program::SiteId;
+use crate::replay::phases::PhaseFacts;
+
+rule! {
+    /// An mbarrier can complete a further phase before a waiter has seen the last one.
+    ///
+    /// The parity is then back where it was, and the waiter blocks on a phase that is over. Something must hold
+    /// the arriving side back until every waiter has passed.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// for (int k = 0; k < tiles; k++) {
+    ///   produce(k);
+    ///   mbar_arrive(&full);
+    /// }
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// for (int k = 0; k < tiles; k++) {
+    ///   produce(k);
+    ///   mbar_arrive(&full);
+    ///   mbar_wait(&seen, k % 2);  // The consumer arrives on it after its wait.
+    /// }
+    /// ```
+    "phase-overrun": Barrier, Error, default = true
+}
+
+const HELP: &str = "have the waiters arrive on a second barrier, and wait for that before arriving again";
+
+pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
+    let number = next.number;
+    Defect::new(
+        format!("phase {number} can complete before this wait has seen phase {}", number.saturating_sub(1)),
+        HELP,
+    )
+    .mark(site, format!("{who} waits here"))
+    .mark_each(next.arrivers.iter().copied(), "nothing holds these arrivals back")
+    .note(next.name())
+}
+
+pub(crate) fn early_arrival((site, who): (SiteId, Who), last: &PhaseFacts) -> Defect {
+    Defect::new(
+        format!(
+            "this arrival for phase {} can come before phase {} is complete",
+            last.number + 1,
+            last.number
+        ),
+        HELP,
+    )
+    .mark(site, format!("{who} arrives here again"))
+    .note(last.name())
+}

@@ -1,0 +1,80 @@
+//! The rule `read-before-copy-completes`.
+
+use super::Party;
+use crate::defect::Defect;
+use crate::program::SiteId;
+
+rule! {
+    /// Memory is read while an asynchronous copy may still be writing it.
+    ///
+    /// A `cp.async` is complete once it is in a committed group that its own thread has waited for. A bulk
+    /// copy or `st.async` is complete once its mbarrier's phase is. Either holds only for the threads that
+    /// waited, and for those that a barrier orders after them.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// cp_async(&tile[t], from);
+    /// cp_async_commit();
+    /// __syncthreads();
+    /// cp_async_wait<0>();
+    /// sum += tile[t ^ 1];
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// cp_async(&tile[t], from);
+    /// cp_async_commit();
+    /// cp_async_wait<0>();
+    /// __syncthreads();
+    /// sum += tile[t ^ 1];
+    /// ```
+    "read-before-copy-completes": Async, Error, default = true
+}
+
+/// Why the copy is not complete for the reader.
+pub(crate) enum Cause {
+    /// It is in no group, whatever this wait is for.
+    Uncommitted(Option<SiteId>),
+    NoWait,
+    LooseWait {
+        site: SiteId,
+        pending: u32,
+        needed: u32,
+    },
+    OtherThread,
+    Barrier,
+}
+
+pub(crate) fn defect(copy: Party, read: Party, cause: Cause) -> Defect {
+    let (help, wait) = match cause {
+        Cause::Uncommitted(wait) => (
+            "commit the copy before waiting".into(),
+            wait.map(|site| (site, "this wait covers only committed groups".into())),
+        ),
+        Cause::NoWait => ("wait for the copy's group before reading".into(), None),
+        Cause::LooseWait { site, pending, needed } => (
+            format!("wait with at most {needed} pending"),
+            Some((
+                site,
+                format!("this wait leaves the last {pending} groups pending, and the copy is in one"),
+            )),
+        ),
+        Cause::OtherThread => (
+            "a wait covers only its own thread's copies: put a barrier after it, before the read".into(),
+            None,
+        ),
+        Cause::Barrier => (
+            "wait on the copy's mbarrier in every thread that reads, or put a barrier after the wait".into(),
+            None,
+        ),
+    };
+    let defect = Defect::new(
+        format!("this {} can run while a copy is still writing its bytes", read.noun()),
+        String::new(),
+    );
+    let defect =
+        Defect { help, ..defect }.mark(read.site, read.to_string()).mark(copy.site, copy.to_string());
+    wait.into_iter().fold(defect, |defect, (site, label): (SiteId, String)| defect.mark(site, label))
+}

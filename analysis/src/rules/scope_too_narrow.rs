@@ -1,0 +1,42 @@
+//! The rule `scope-too-narrow`.
+
+use super::Party;
+use crate::defect::Defect;
+use crate::program::SiteId;
+
+rule! {
+    /// An atomic or a fence has block scope, but the threads that rely on it are in different blocks.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// atomicAdd_block(total, sum);  // Every block does this.
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// atomicAdd(total, sum);
+    /// ```
+    "scope-too-narrow": Race, Error, default = true
+}
+
+pub(crate) fn accesses(first: Party, second: Party) -> Defect {
+    Defect::new(
+        "these accesses are atomic only within a block, and come from different blocks",
+        "give them device scope",
+    )
+    .mark(second.site, second.to_string())
+    .mark(first.site, first.to_string())
+}
+
+pub(crate) fn flag(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
+    Defect::new(
+        format!("this {} is handed to another block with block scope", first.noun()),
+        "give the fence, and the flag's write and read, device scope",
+    )
+    .mark(first.site, first.to_string())
+    .mark(second.site, second.to_string())
+    .mark(write, "the flag is written here")
+    .mark(read, "the flag is read here")
+}

@@ -1,0 +1,50 @@
+//! The rule `shared-race`.
+
+use super::Party;
+use crate::defect::{Defect, Who};
+use crate::program::SiteId;
+
+rule! {
+    /// Two threads use the same byte of shared memory, one writes it, and nothing orders them.
+    ///
+    /// Lanes of one warp are separate threads: they need `__syncwarp`. An atomic races with a plain access, but
+    /// not with another atomic. Two stores do not race if they are shown to store the same values.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// tile[threadIdx.x] = value;
+    /// result = tile[127 - threadIdx.x];
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// tile[threadIdx.x] = value;
+    /// __syncthreads();
+    /// result = tile[127 - threadIdx.x];
+    /// ```
+    "shared-race": Race, Error, default = true
+}
+
+/// `write` is the one that writes, if only one does.
+pub(crate) fn defect(write: Party, other: Party) -> Defect {
+    let help = match (write.who.block == other.who.block, write.who.warp == other.who.warp) {
+        _ if write.strong != other.strong => "make both accesses atomic, or put a barrier between them",
+        (true, true) => "put a __syncwarp that names both lanes between them",
+        (true, false) => "put a __syncthreads, or a barrier that both warps use, between them",
+        (false, _) => "give each block its own bytes, or order the blocks with a cluster or grid barrier",
+    };
+    Defect::new(format!("this {} races with another thread's {}", other.noun(), write.noun()), help)
+        .mark(other.site, other.to_string())
+        .mark(write.site, write.to_string())
+}
+
+pub(crate) fn collision(site: SiteId, who: Who, address: String) -> Defect {
+    Defect::new(
+        "lanes of one warp store different values to the same address",
+        "let one lane store, or use an atomic",
+    )
+    .mark(site, format!("written by {who}"))
+    .note(format!("at {address}"))
+}

@@ -1,0 +1,45 @@
+//! The rule `source-changed-in-flight`.
+
+use super::Party;
+use crate::defect::Defect;
+
+rule! {
+    /// Memory is written while an asynchronous copy or a `wgmma` may be reading it.
+    ///
+    /// A bulk store reads until `cp.async.bulk.wait_group.read` covers it, a `cp.async` until its wait, and a
+    /// `wgmma` until `wgmma.wait_group`.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// bulk_store(out, tile, bytes);
+    /// bulk_commit();
+    /// __syncthreads();
+    /// tile[t] = next;
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// bulk_store(out, tile, bytes);
+    /// bulk_commit();
+    /// bulk_wait_read<0>();
+    /// __syncthreads();
+    /// tile[t] = next;
+    /// ```
+    "source-changed-in-flight": Async, Error, default = true
+}
+
+pub(crate) fn defect(read: Party, write: Party, in_flight: bool) -> Defect {
+    let noun = read.noun();
+    let help = match in_flight {
+        true => format!("wait for the {noun} before its source is changed"),
+        false => format!(
+            "put a barrier between the {} and the {noun}, and wait for the {noun} before the next one",
+            write.noun()
+        ),
+    };
+    Defect::new(format!("this {} can run while a {noun} is reading its bytes", write.noun()), help)
+        .mark(write.site, write.to_string())
+        .mark(read.site, read.to_string())
+}

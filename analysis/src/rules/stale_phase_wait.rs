@@ -1,0 +1,45 @@
+//! The rule `stale-phase-wait`.
+
+use crate::defect::{Defect, Who};
+use crate::program::SiteId;
+use crate::replay::phases::PhaseFacts;
+
+rule! {
+    /// A wait passes on a phase that was complete already, and not on the one that it was meant for.
+    ///
+    /// A wait names its phase only by parity. With the wrong parity it passes at once, and the thread runs
+    /// ahead of the data.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// for (int k = 0; k < tiles; k++) {
+    ///   mbar_wait(&full, 0);
+    ///   consume(k);
+    /// }
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// for (int k = 0; k < tiles; k++) {
+    ///   mbar_wait(&full, k % 2);
+    ///   consume(k);
+    /// }
+    /// ```
+    "stale-phase-wait": Barrier, Error, default = true
+}
+
+pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
+    let passed = match next.number {
+        0 => "before any phase is complete".into(),
+        number => format!("on phase {} again", number - 1),
+    };
+    Defect::new(
+        format!("this wait passes {passed}, and does not wait for phase {}", next.number),
+        "flip the parity once for each phase, and keep it in step with the other side",
+    )
+    .mark(site, format!("{who} waits here"))
+    .mark_each(next.arrivers.iter().copied(), &format!("phase {} gets its arrivals here", next.number))
+    .note(next.name())
+}

@@ -1,0 +1,78 @@
+//! The rule `stream-race`.
+
+use crate::defect::{At, Defect};
+use crate::program::SiteId;
+use crate::ranges::Span;
+
+rule! {
+    /// Two launches, copies or memsets touch the same bytes, one writes them, and nothing orders the two.
+    ///
+    /// Streams are ordered by events, by the host's waits, and by the legacy default stream unless they are
+    /// non-blocking. A graph's nodes are ordered by its edges. A blocking copy from pageable memory can return
+    /// before its data has arrived.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// fill<<<blocks, threads, 0, first>>>(data);
+    /// twice<<<blocks, threads, 0, second>>>(data);
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// fill<<<blocks, threads, 0, first>>>(data);
+    /// cudaEventRecord(filled, first);
+    /// cudaStreamWaitEvent(second, filled);
+    /// twice<<<blocks, threads, 0, second>>>(data);
+    /// ```
+    "stream-race": Host, Error, default = true
+}
+
+/// One of the two pieces of work.
+pub(crate) struct Side {
+    pub what: String,
+    pub stream: String,
+    /// The call that launched its graph, if it is a node.
+    pub graph_launch: Option<u64>,
+    pub stack: u32,
+    /// Its instruction, if it is a launch.
+    pub site: Option<SiteId>,
+    pub writes: bool,
+}
+
+impl Side {
+    pub fn mark(&self, defect: Defect) -> Defect {
+        let (verb, what) = (if self.writes { "written" } else { "read" }, &self.what);
+        let graph = if self.graph_launch.is_some() { "in a graph " } else { "" };
+        defect
+            .mark_each(self.site, &format!("{verb} by {what}"))
+            .mark(At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream))
+    }
+}
+
+pub(crate) fn defect([first, second]: &[Side; 2], bytes: Span, starts_early: bool) -> Defect {
+    let help = if starts_early {
+        "it is launched with programmatic serialisation: call cudaGridDependencySynchronize before this access".into()
+    } else if first.graph_launch.is_some() && first.graph_launch == second.graph_launch {
+        format!("add an edge from {} to {}", first.what, second.what)
+    } else {
+        format!(
+            "record an event on {} after {}, and have {} wait for it",
+            first.stream, first.what, second.stream
+        )
+    };
+    let verb = |side: &Side| if side.writes { "writes" } else { "reads" };
+    let message = format!(
+        "{} {} bytes that {} {}, and nothing orders them",
+        second.what,
+        verb(second),
+        first.what,
+        verb(first)
+    );
+    first.mark(second.mark(Defect::new(message, help))).note(format!(
+        "{} bytes at {:#x}, at least",
+        bytes.len(),
+        bytes.start
+    ))
+}

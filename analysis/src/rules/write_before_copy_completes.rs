@@ -1,0 +1,42 @@
+//! The rule `write-before-copy-completes`.
+
+use super::Party;
+use crate::defect::Defect;
+
+rule! {
+    /// Memory is written while an asynchronous copy may be writing it too.
+    ///
+    /// Either value can end up there. This is common where an epilogue reuses a stage into which the main
+    /// loop has made one prefetch too many.
+    ///
+    /// Faulty:
+    ///
+    /// ```cuda
+    /// cp_async(&stage[t], from);
+    /// cp_async_commit();
+    /// __syncthreads();
+    /// stage[t] = result;
+    /// ```
+    ///
+    /// Repaired:
+    ///
+    /// ```cuda
+    /// cp_async(&stage[t], from);
+    /// cp_async_commit();
+    /// cp_async_wait<0>();
+    /// __syncthreads();
+    /// stage[t] = result;
+    /// ```
+    "write-before-copy-completes": Async, Error, default = true
+}
+
+pub(crate) fn defect(copy: Party, write: Party, in_flight: bool) -> Defect {
+    let help = if in_flight {
+        "wait for the copy before its memory is used again"
+    } else {
+        "order the two with a wait and a barrier"
+    };
+    Defect::new(format!("this {} can run while a copy is writing the same bytes", write.noun()), help)
+        .mark(write.site, write.to_string())
+        .mark(copy.site, copy.to_string())
+}

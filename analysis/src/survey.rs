@@ -1,0 +1,274 @@
+//! The first pass, and for most programs the only one: replays every cluster, and sums up each
+//! launch's global accesses.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use warptrace_schema::{Event, Kind, Launch, PartInfo, Result, volume};
+
+use crate::access::{Class, Global, used_bytes};
+use crate::defect::{Key, Scene, Tally, Who};
+use crate::global::{Claims, Contested, HeapCall};
+use crate::program::{Program, SiteId};
+use crate::ranges::Span;
+use crate::replay::silent::ENTRY;
+use crate::replay::{self, Cluster};
+use crate::rules::{misaligned_access, out_of_bounds};
+use crate::scan::{Chunk, File, Pass, scan};
+
+/// Shared memory that the system keeps for itself, before a block's own or after it.
+const RESERVED_SHARED_BYTES: u64 = 1024;
+
+/// Between which addresses an instruction stays in one launch.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub site: SiteId,
+    pub class: Class,
+    pub hull: Span,
+    /// Whether it only ever runs before `griddepcontrol.wait`.
+    pub early: bool,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    /// In the order of their sites.
+    pub extents: Vec<Extent>,
+    /// As far as plain writes alone show.
+    pub contested: Contested,
+    pub finished_clusters: u64,
+    /// The files that hold its events.
+    pub files: Vec<u32>,
+}
+
+pub struct Survey<'a> {
+    /// By launch.
+    pub launches: Vec<Summary>,
+    pub heap: Vec<HeapCall>,
+    parts: &'a [PartInfo],
+}
+
+pub fn clusters(launch: &Launch) -> u64 {
+    volume(launch.grid()) / volume(launch.cluster())
+}
+
+impl Survey<'_> {
+    /// The files that hold events of these launches.
+    pub fn files(&self, launches: impl Iterator<Item = u32>) -> Vec<&PartInfo> {
+        let mut files: Vec<u32> =
+            launches.flat_map(|launch| self.launches[launch as usize].files.iter().copied()).collect();
+        files.sort_unstable();
+        files.dedup();
+        files.into_iter().map(|index| &self.parts[index as usize]).collect()
+    }
+}
+
+/// What one file holds of one launch.
+#[derive(Default)]
+struct Share {
+    launch: u32,
+    extents: Vec<Extent>,
+    claims: Claims,
+    finished_clusters: u64,
+}
+
+#[derive(Default)]
+struct Output {
+    shares: Vec<Share>,
+    heap: Vec<HeapCall>,
+    tally: Tally,
+}
+
+#[derive(Default)]
+struct Scratch {
+    replay: replay::Scratch,
+    /// For each site, one more than the place of its extent in the current share.
+    slots: Vec<u32>,
+    writes: Vec<Global>,
+    cluster: Claims,
+}
+
+struct Surveyor<'a>(&'a Program<'a>);
+
+impl<'a> Pass for Surveyor<'a> {
+    /// The clusters that have not finished, each with its shared memory's size.
+    type Series = FxHashMap<(u32, u32), (Cluster<'a>, u64)>;
+    type Scratch = Scratch;
+    type Output = Output;
+
+    fn file(&self, open: &mut Self::Series, scratch: &mut Scratch, file: &File) -> Output {
+        let (program, mut output) = (self.0, Output::default());
+        scratch.slots.resize(program.sites.len(), 0);
+        let mut chunks = file.chunks(program).peekable();
+        while let Some(first) = chunks.peek() {
+            let launch = &program.launches[first.launch.id as usize];
+            let mut share = Share { launch: launch.id, ..Share::default() };
+            while let Some(chunk) = chunks.next_if(|chunk| chunk.launch.id == launch.id) {
+                let key = (launch.id, chunk.cluster);
+                let (mut cluster, mut shared_end) = open
+                    .remove(&key)
+                    .unwrap_or_else(|| (Cluster::new(program, launch, chunk.cluster, None), u64::MAX));
+                self.sum_up(chunk, &mut shared_end, scratch, &mut share, &mut output);
+                cluster.run(chunk, &mut scratch.replay);
+                if cluster.is_finished() {
+                    share.finished_clusters += 1;
+                    cluster.finish(&mut output.tally);
+                } else {
+                    open.insert(key, (cluster, shared_end));
+                }
+            }
+            share.extents.iter().for_each(|extent| scratch.slots[extent.site as usize] = 0);
+            share.claims.settle();
+            output.shares.push(share);
+        }
+        program.options.progress.fetch_add(file.events() as u64, Relaxed);
+        output
+    }
+}
+
+impl Surveyor<'_> {
+    fn sum_up(
+        &self,
+        chunk: Chunk,
+        shared_end: &mut u64,
+        scratch: &mut Scratch,
+        share: &mut Share,
+        output: &mut Output,
+    ) {
+        use Kind::*;
+        let (program, file) = (self.0, chunk.file);
+        let waits = program.kernel_of(chunk.launch).traits.grid_wait;
+        let may_start_early = chunk.launch.programmatic || chunk.launch.node != 0;
+        for rows in chunk.warps() {
+            // After a barrier, another thread's `griddepcontrol.wait` may cover this one.
+            let mut early = may_start_early && (!waits || rows[0].kind == BlockEnter);
+            for event in rows {
+                match event.kind {
+                    BlockEnter => *shared_end = u64::from(event.size) + RESERVED_SHARED_BYTES,
+                    SharedResize => *shared_end = u64::MAX,
+                    BarrierSync | MbarrierWait | ClusterWait => early &= !waits,
+                    SharedLoad | SharedStore | SharedAtomic | MatrixLoad | MatrixStore | CopyAsync => {
+                        let (skipped, size) = used_bytes(event);
+                        if file.hull((event.address & 0xff_ffff) + skipped, event.pattern, size).end
+                            > *shared_end
+                        {
+                            self.beyond_shared(chunk, event, *shared_end, &mut output.tally);
+                        }
+                        self.check_alignment(chunk, event, event.address, event.pattern, &mut output.tally);
+                    }
+                    Malloc | Free => output.heap.extend(HeapCall::of(file, event)),
+                    _ => {}
+                }
+                let Some(operand) = Global::of(program, event) else { continue };
+                if event.kind.is_global_access() {
+                    self.check_alignment(chunk, event, event.address, event.pattern, &mut output.tally);
+                } else if event.kind == CopyAsync {
+                    self.check_alignment(chunk, event, event.address2, event.pattern2, &mut output.tally);
+                }
+                early = early
+                    && !(waits
+                        && scratch.replay.steps.between(program, rows[0].site | ENTRY, event.site).grid_wait);
+                let slot = &mut scratch.slots[event.site as usize];
+                if *slot == 0 {
+                    share.extents.push(Extent {
+                        site: event.site,
+                        class: operand.class,
+                        hull: Span::NONE,
+                        early,
+                    });
+                    *slot = share.extents.len() as u32;
+                }
+                let extent = &mut share.extents[*slot as usize - 1];
+                (extent.hull, extent.early) = (extent.hull.hull(operand.hull(file)), extent.early && early);
+                if operand.class == Class::Write {
+                    scratch.writes.push(operand);
+                }
+            }
+            scratch.cluster.add_warp(file, &mut scratch.writes);
+        }
+        share.claims.add_cluster(&mut scratch.cluster);
+    }
+
+    #[inline(always)]
+    fn check_alignment(&self, chunk: Chunk, event: &Event, address: u64, pattern: u32, tally: &mut Tally) {
+        let low_bits = u64::from(event.size).saturating_sub(1);
+        if (address | chunk.file.spread(pattern).bits) & low_bits != 0
+            && let Some((lane, address)) = chunk
+                .file
+                .addresses(address, pattern, event.mask)
+                .find(|(_, address)| address & low_bits != 0)
+        {
+            let who = Who::new(chunk.launch, event.block, event.warp, 1 << lane);
+            let key = Key::new(&misaligned_access::RULE, event.site, event.site);
+            tally.add(key, Scene::Launch(event.launch), || {
+                misaligned_access::defect(event.site, who, address, event.size)
+            });
+        }
+    }
+
+    #[cold]
+    fn beyond_shared(&self, chunk: Chunk, event: &Event, end: u64, tally: &mut Tally) {
+        let addresses = chunk.file.addresses(event.address & 0xff_ffff, event.pattern, event.mask);
+        let (lane, address) = addresses.max_by_key(|(_, address)| *address).unwrap_or_default();
+        let who = Who::new(chunk.launch, event.block, event.warp, 1 << lane);
+        tally.add(
+            Key::new(&out_of_bounds::RULE, event.site, event.site),
+            Scene::Launch(event.launch),
+            || out_of_bounds::shared(event.site, who, address, end - RESERVED_SHARED_BYTES),
+        );
+    }
+}
+
+pub fn run<'a>(program: &'a Program) -> Result<(Survey<'a>, Tally)> {
+    let parts = program.trace.parts::<Event>()?;
+    let mut survey = Survey {
+        launches: program.launches.iter().map(|_| Summary::default()).collect(),
+        heap: Vec::new(),
+        parts,
+    };
+    let (mut tally, mut running, mut files) = (Tally::default(), BTreeMap::<u32, Claims>::new(), 0);
+    let open = scan(program, &parts.iter().collect::<Vec<_>>(), &Surveyor(program), |outputs| {
+        for output in outputs {
+            for share in output.shares {
+                let summary = &mut survey.launches[share.launch as usize];
+                summary.files.push(files);
+                summary.finished_clusters += share.finished_clusters;
+                merge_extents(&mut summary.extents, share.extents);
+                running.entry(share.launch).or_default().append(share.claims);
+            }
+            survey.heap.extend(output.heap);
+            tally.merge(output.tally);
+            files += 1;
+        }
+        let is_over = |id: u32| {
+            survey.launches[id as usize].finished_clusters >= clusters(&program.launches[id as usize])
+        };
+        running
+            .par_iter_mut()
+            .for_each(|(&id, claims)| if is_over(id) { claims.settle() } else { claims.tidy() });
+        let over: Vec<_> = running.extract_if(.., |&id, _| is_over(id)).collect();
+        over.into_iter()
+            .for_each(|(id, claims)| survey.launches[id as usize].contested = claims.into_contested());
+    })?;
+    for (id, mut claims) in running {
+        claims.settle();
+        survey.launches[id as usize].contested = claims.into_contested();
+    }
+    for (cluster, _) in open.into_iter().flat_map(FxHashMap::into_values) {
+        cluster.finish(&mut tally);
+    }
+    Ok((survey, tally))
+}
+
+fn merge_extents(all: &mut Vec<Extent>, more: Vec<Extent>) {
+    for new in more {
+        match all.binary_search_by_key(&new.site, |extent| extent.site) {
+            Ok(at) => {
+                all[at] =
+                    Extent { hull: all[at].hull.hull(new.hull), early: all[at].early && new.early, ..all[at] }
+            }
+            Err(at) => all.insert(at, new),
+        }
+    }
+}

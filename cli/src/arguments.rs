@@ -1,0 +1,145 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use regex::Regex;
+use warptrace_analysis::{Rule, RuleSet};
+use warptrace_recorder::{DEFAULT_RING_KIB, Options};
+
+const STATUS: &str = "Exit status: 1 if there are findings; else 2 if it could not tell; else 0.";
+
+/// Records a CUDA program into Parquet, and finds its races, async-copy misuse and barrier errors offline.
+#[derive(Parser)]
+#[command(name = "warptrace", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Record a program and analyse the trace
+    #[command(after_help = STATUS)]
+    Check {
+        /// Keep the trace in this new folder
+        #[arg(short, long, value_name = "TRACE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        analysis: Analysis,
+        #[command(flatten)]
+        recording: Recording,
+    },
+    /// Record a program into a trace
+    #[command(after_help = "Exit status: the program's; 124 after --timeout; 2 if the recording failed.")]
+    Record {
+        /// The new folder for the trace
+        #[arg(short, long, value_name = "TRACE")]
+        output: PathBuf,
+        #[command(flatten)]
+        recording: Recording,
+    },
+    /// Analyse a trace; this needs no GPU
+    #[command(after_help = STATUS)]
+    Analyze {
+        /// The trace's folder
+        trace: PathBuf,
+        #[command(flatten)]
+        analysis: Analysis,
+    },
+    /// Say what a trace holds
+    Info {
+        /// The trace's folder
+        #[arg(required_unless_present = "schema")]
+        trace: Option<PathBuf>,
+        /// Describe every table and column instead
+        #[arg(long, conflicts_with = "trace")]
+        schema: bool,
+    },
+    /// List the rules, or explain one
+    Explain {
+        /// The rule's name
+        #[arg(value_parser = Rule::named)]
+        rule: Option<&'static Rule>,
+    },
+    /// Say what is installed, what it can see, and how to get the rest
+    Doctor {
+        /// The Sanitizer library to check, or its folder
+        #[arg(long, value_name = "PATH", env = "WARPTRACE_SANITIZER_LIB")]
+        sanitizer_lib: Option<PathBuf>,
+    },
+    /// Find a race in a built-in kernel, with a GPU or without
+    Demo,
+    /// The program that `demo` records
+    #[command(hide = true)]
+    DemoKernel { folder: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Analysis {
+    /// The rules to apply, with commas between: their names, `default` or `all`
+    #[arg(long, default_value = "default")]
+    pub rules: RuleSet,
+    /// How to print the report. With `json`, a checked program's output goes to standard error
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Recording {
+    /// Record only kernels whose name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    kernel: Vec<Regex>,
+    /// Leave out kernels whose name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    exclude_kernel: Vec<Regex>,
+    /// Leave out the first N launches of the chosen kernels, in each process
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    launch_skip: u64,
+    /// Record at most N launches after those
+    #[arg(long, value_name = "N")]
+    launch_count: Option<u64>,
+    /// Stop the program after this long, and keep what was recorded
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The Sanitizer library, or its folder [default: the newest that is installed]
+    #[arg(long, value_name = "PATH", env = "WARPTRACE_SANITIZER_LIB")]
+    sanitizer_lib: Option<PathBuf>,
+    /// The size of each of the 32 rings between a GPU and the recorder: a power of two
+    #[arg(long, value_name = "KIB", default_value_t = DEFAULT_RING_KIB, value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    ring_kib: u32,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "give a number of seconds above zero".into())
+}
+
+impl Recording {
+    pub fn options(self, divert_output: bool) -> Options {
+        Options {
+            command: self.command,
+            sanitizer_lib: self.sanitizer_lib,
+            kernels: self.kernel,
+            exclude_kernels: self.exclude_kernel,
+            launch_skip: self.launch_skip,
+            launch_count: self.launch_count,
+            timeout: self.timeout,
+            ring_kib: self.ring_kib,
+            divert_output,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Recording and analysing, with a progress bar if standard error is a terminal.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use warptrace_analysis::{Report, RuleSet};
+use warptrace_recorder::Progress;
+use warptrace_schema::{Ending, Trace};
+
+/// Runs `work`, and lets `update` move the bar meanwhile. Work that is quick shows none.
+fn with_bar<T>(template: &str, update: impl Fn(&ProgressBar) + Send, work: impl FnOnce() -> T) -> T {
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template(template).expect("it is a valid template"));
+    let (done, ticks) = channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ticks.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
+                update(&bar);
+            }
+            bar.finish_and_clear();
+        });
+        let result = work();
+        drop(done);
+        result
+    })
+}
+
+pub fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<Ending> {
+    let progress = Progress::default();
+    let update = |bar: &ProgressBar| {
+        // The line is drawn only when it changes, since the program shares the terminal.
+        let (launches, events) = (progress.launches.load(Relaxed), progress.events.load(Relaxed));
+        if events != bar.position() {
+            bar.set_message(launches.to_string());
+            bar.set_position(events);
+        }
+    };
+    with_bar("{spinner} recording: {msg} launches, {human_pos} events", update, || {
+        warptrace_recorder::record(options, output, &progress)
+    })
+}
+
+pub fn analyze(trace: &Trace, rules: RuleSet) -> Result<Report> {
+    let options = warptrace_analysis::Options { rules, ..Default::default() };
+    let update = |bar: &ProgressBar| {
+        bar.set_length(trace.manifest().rows("events"));
+        bar.set_position(options.progress.load(Relaxed));
+    };
+    Ok(with_bar("analysing {wide_bar} {human_pos}/{human_len} events", update, || {
+        warptrace_analysis::analyze(trace, &options)
+    })?)
+}
