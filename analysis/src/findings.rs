@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use warptrace_schema::{Ending, Frame, Gap, GapKind, Result, SourceLine};
 
 use crate::defect::{At, Doubt, Instances, Key, Tally};
-use crate::program::{Program, SiteId};
+use crate::program::{Program, SiteId, Traits};
 use crate::rules::{Family, api_error, read_before_copy_completes, stage_refilled_while_read};
 use crate::survey::{Survey, clusters};
 use crate::{Coverage, Finding, Label, Line, Report};
@@ -108,7 +108,11 @@ impl<'a> Places<'a> {
     /// What two places share if they are the same in the source.
     fn identity(&self, at: At) -> (u32, Option<(Line, u64)>) {
         match at {
-            At::Site(site) => (self.program.site(site).place, None),
+            At::Site(site) => match self.program.site(site) {
+                // Without lines, the copies of an unrolled loop cannot be told from other code.
+                site if site.row.line == 0 => (u32::MAX - 1 - site.row.kernel, None),
+                site => (site.place, None),
+            },
             At::Stack(_) => (
                 u32::MAX,
                 self.label(at, "")
@@ -177,10 +181,14 @@ pub fn report(program: &Program, survey: &Survey, moves_memory: bool, mut tally:
 
 fn coverage(program: &Program, tally: &Tally) -> Coverage {
     let recorded = program.launches.iter().filter(|launch| launch.recorded);
-    let opaque =
-        recorded.clone().filter(|launch| program.kernel_of(launch).traits.unseen_arrivals).count() as u64;
-    let doubts =
-        tally.doubts.iter().map(|(&doubt, &count)| (doubt, count)).chain([(Doubt::UnseenArrivals, opaque)]);
+    let launches_with = |has: fn(Traits) -> bool| {
+        recorded.clone().filter(|launch| has(program.kernel_of(launch).traits)).count() as u64
+    };
+    let unseen = [
+        (Doubt::UnseenArrivals, launches_with(|traits| traits.unseen_arrivals)),
+        (Doubt::TensorStores, launches_with(|traits| traits.unseen_stores)),
+    ];
+    let doubts = unseen.into_iter().chain(tally.doubts.iter().map(|(&doubt, &count)| (doubt, count)));
     Coverage {
         launches: recorded.count() as u64,
         events: program.trace.manifest().rows("events"),
@@ -198,7 +206,7 @@ fn describe(doubt: Doubt, count: u64) -> String {
         Doubt::UnseenArrivals => {
             "launches not checked for races, because they use bar.arrive and the library does not report it"
         }
-        Doubt::TensorStores => "tensor-map stores whose bytes were not checked",
+        Doubt::TensorStores => "launches with tensor-map stores, whose bytes were not checked",
         Doubt::UnknownFootprints => {
             "copies and multiplies whose bytes could not be worked out, and were not checked"
         }

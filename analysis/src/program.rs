@@ -63,7 +63,7 @@ pub struct Site {
     pub polls: bool,
     /// The same for sites with the same source lines, which the compiler has duplicated.
     pub place: u32,
-    operand: OnceLock<Expr>,
+    operands: OnceLock<[Expr; 2]>,
     wgmma: OnceLock<Option<Wgmma>>,
 }
 
@@ -86,7 +86,7 @@ impl Traits {
                 Op::MbarExpect | Op::MbarCompleteTx => self.untraced_bytes = true,
                 Op::TensorLoad if older => (self.untraced_bytes, self.unseen_loads) = (true, true),
                 Op::BarArrive if older => self.unseen_arrivals = true,
-                Op::TensorStore => (self.unseen_stores, self.silent_steps) = (true, true),
+                Op::TensorStore => self.unseen_stores = true,
                 Op::GridWait => self.grid_wait = true,
                 _ => {}
             }
@@ -169,7 +169,7 @@ impl<'a> Program<'a> {
                 op,
                 polls: false,
                 place,
-                operand: OnceLock::new(),
+                operands: OnceLock::new(),
                 wgmma: OnceLock::new(),
             });
         }
@@ -204,12 +204,13 @@ impl<'a> Program<'a> {
         &self.kernels[site.row.kernel as usize].code
     }
 
-    /// The count of an `mbarrier.init`, or the bytes of an `expect_tx`.
-    pub fn barrier_operand(&self, id: SiteId) -> &Expr {
+    /// The count and the parity of an `mbarrier.init`, or the bytes of an `expect_tx` twice.
+    pub fn barrier_operands(&self, id: SiteId) -> &[Expr; 2] {
         let site = self.site(id);
-        site.operand.get_or_init(|| match site.op {
-            Op::MbarArrive { .. } => self.code_of(site).expected_bytes(site.row.offset),
-            _ => self.code_of(site).initial_count(site.row.offset),
+        let (code, offset) = (self.code_of(site), site.row.offset);
+        site.operands.get_or_init(|| match site.op {
+            Op::MbarArrive { .. } => [(); 2].map(|()| code.expected_bytes(offset)),
+            _ => [code.initial_count(offset), code.initial_parity(offset)],
         })
     }
 

@@ -176,6 +176,10 @@ impl Code {
 }
 
 impl Function {
+    pub fn symbol(&self) -> &str {
+        &self.row.symbol
+    }
+
     /// A block starts at the kernel's first instruction, which gives its address if the API did not.
     pub fn note_entry(&self, pc: u64) {
         if self.pc.load(Relaxed) == 0 {

@@ -156,9 +156,9 @@ impl<'a> Session<'a> {
                     store!(launches, launch);
                 }
             }
-            Message::Node { node, shared_bytes, cooperative } => {
+            Message::Node { node, shared_bytes } => {
                 if let Some(launch) = self.open_nodes.remove(&node) {
-                    store!(launches, Launch { shared_bytes, cooperative, ..launch });
+                    store!(launches, Launch { shared_bytes, ..launch });
                 }
             }
             Message::Gap(gap) => recording.gap(gap.kind, gap.what, gap.count),
@@ -220,6 +220,13 @@ impl<'a> Session<'a> {
             kernel: kernel.id,
             ..launch
         };
+        for call in self
+            .open_calls
+            .values_mut()
+            .filter(|call| launch.node == 0 && [call.seq, call.parent].contains(&launch.call))
+        {
+            call.symbol = kernel.symbol().into();
+        }
         if !launch.recorded {
             self.recording.gap(GapKind::Filtered, "launches", 1);
         }

@@ -20,7 +20,7 @@ table! {
         context: u64,
         /// Its `cudaError_t` or `CUresult`.
         result: u32,
-        /// The kernel that a launch call names.
+        /// The kernel that the call launched.
         symbol: String,
         /// See `stacks`: kept for calls that submit or order work, and for calls that fail.
         stack: u32 as Sparse,
@@ -90,9 +90,9 @@ table! {
         cluster_z: u32,
         /// Dynamic shared memory for each block, in bytes.
         shared_bytes: u32,
-        /// Whether the launch is cooperative.
+        /// Whether the launch is cooperative; not known for graph nodes.
         cooperative: bool,
-        /// Whether it may start before the previous kernel of its stream has ended.
+        /// Whether it may start before the previous kernel of its stream has ended. A graph says so in its edges.
         programmatic: bool,
         /// The kernel's parameters as the GPU sees them; empty for graph nodes.
         params: Vec<u8>,

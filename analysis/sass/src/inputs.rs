@@ -79,3 +79,16 @@ pub fn constant(arch: u32, bank: u32, offset: usize) -> Option<Input> {
         _ => None,
     }
 }
+
+impl Env<'_> {
+    /// The threads of this thread's warp.
+    pub(crate) fn warp(&self) -> impl Iterator<Item = [u32; 3]> {
+        let ([width, height, depth], [x, y, z]) = (
+            self.block_dim.map(|n| u64::from(n.clamp(1, 1024))),
+            self.thread.map(|n| u64::from(n.min(1024))),
+        );
+        let first = (x + width * (y + height * z)) / 32 * 32;
+        (first..(first + 32).min(width * height * depth))
+            .map(move |n| [n % width, n / width % height, n / width / height].map(|n| n as u32))
+    }
+}

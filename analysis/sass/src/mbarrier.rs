@@ -15,6 +15,16 @@ impl Code {
     /// The arrival count that the `mbarrier.init` at `offset` sets. The instruction is an [`Op::MbarInit`],
     /// or the 64-bit shared store that stands for one.
     pub fn initial_count(&self, offset: u32) -> Expr {
+        self.initial_state(offset, false)
+    }
+
+    /// The parity of the phase in which that init leaves the barrier. Compilers make it 0, but code that is
+    /// written by hand may not.
+    pub fn initial_parity(&self, offset: u32) -> Expr {
+        self.initial_state(offset, true)
+    }
+
+    fn initial_state(&self, offset: u32, parity: bool) -> Expr {
         let Some(at) = self.index(offset) else { return Expr::unknown() };
         let instruction = self.instruction(at);
         let is_store = instruction.operation() == 0x188 && instruction.field(73, 3) == 5;
@@ -26,6 +36,11 @@ impl Code {
         let mut slice = Slice::new(self);
         let words = [0, 1].map(|n| slice.used(Some(state.plus(n)), at));
         let mut graph = slice.finish(true);
+        if parity {
+            let phase =
+                if self.arch >= 90 { graph.with(ShiftRight, words[1], 31) } else { graph.constant(0) };
+            return Expr::new(graph, phase);
+        }
         // Each word holds the negated count: shifted left from sm_90 on, and plus a bias before.
         let [low, high] = [(words[0], 1, 1 << 30), (words[1], 11, 1 << 31)].map(|(word, shift, bias)| {
             let negated = if self.arch >= 90 { graph.with(ShiftRight, word, shift) } else { word };

@@ -194,8 +194,8 @@ impl<'a> Slice<'a> {
                 found.push(Some(at));
                 continue;
             }
-            // Code that nothing here leads to may still be entered from another function.
-            if at == 0 || (flow.predecessors(at).is_empty() && at < self.code.len()) {
+            // Code that nothing leads to never runs: a function is entered only at its start.
+            if at == 0 {
                 found.push(None);
             }
             // What comes through the join itself is found through the predecessor that it entered by.

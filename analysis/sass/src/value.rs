@@ -219,19 +219,19 @@ impl Expr {
     /// The value each time that this thread runs the instruction, or `None` if that is unknown or varies.
     pub fn eval(&self, env: &Env) -> Option<u32> {
         self.constant().or_else(|| {
-            let any_thread = known_bits(&self.nodes, |node, _| match node {
-                Node::Input(Input::Thread(_)) => None,
-                Node::Input(input) => input.read(env).map(Bits::exactly),
-                _ => None,
-            });
-            any_thread[self.root.0].value().or_else(|| {
-                let this_thread = known_bits(&self.nodes, |node, _| match node {
-                    Node::Input(input) => input.read(env).map(Bits::exactly),
-                    Node::Warp(id) => Some(any_thread[id.0]),
+            let as_thread = |thread, warp: Option<&[Bits]>| {
+                known_bits(&self.nodes, |node, _| match node {
+                    Node::Input(input) => input.read(&Env { thread, ..*env }).map(Bits::exactly),
+                    Node::Warp(id) => warp.map(|warp| warp[id.0]),
                     _ => None,
-                });
-                this_thread[self.root.0].value()
-            })
+                })
+            };
+            // What one lane hands to its warp is known as far as all the warp's lanes agree on it.
+            let shares = self.nodes.iter().any(|node| matches!(node, Node::Warp(_)));
+            let lanes = env.warp().filter(|_| shares).map(|thread| as_thread(thread, None));
+            let warp =
+                lanes.reduce(|all, lane| all.into_iter().zip(lane).map(|(a, b)| a.either(b)).collect());
+            as_thread(env.thread, warp.as_deref())[self.root.0].value()
         })
     }
 }

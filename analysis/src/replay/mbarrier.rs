@@ -55,6 +55,7 @@ pub struct Barrier {
     pub early: Option<Use>,
     pub invalidated: Option<SiteId>,
     pub count: Option<u32>,
+    first_parity: u32,
     /// The arrivals that later phases need no more.
     dropped: u32,
     /// The open phase first, then the last two that closed.
@@ -83,11 +84,18 @@ impl Barrier {
             early: None,
             invalidated: None,
             count: None,
+            first_parity: 0,
             dropped: 0,
             phases,
             waits,
             failing,
         }
+    }
+
+    /// Whether an odd number of phases had completed since the init, if the hardware was asked.
+    fn parity(&self, event: &Event) -> Option<u32> {
+        let odd = u32::from(event.flags & flags::PARITY_ODD != 0);
+        (event.flags & flags::PARITY_KNOWN != 0).then_some(odd ^ self.first_parity)
     }
 
     pub fn closed(&self) -> u32 {
@@ -102,10 +110,6 @@ impl Barrier {
     pub fn after(&self, phases: u32) -> Epoch {
         Epoch { actor: self.actor, lanes: u32::MAX, time: self.origin + phases }
     }
-}
-
-fn parity(event: &Event) -> Option<u32> {
-    (event.flags & flags::PARITY_KNOWN != 0).then_some(u32::from(event.flags & flags::PARITY_ODD != 0))
 }
 
 fn note<T: PartialEq>(sites: &mut SmallVec<[T; 2]>, site: T) {
@@ -134,10 +138,10 @@ impl Cluster<'_> {
         index
     }
 
-    /// The value of a site's operand for one lane.
-    fn operand(&self, w: usize, site: SiteId, lane: usize) -> Option<u32> {
+    /// The value of one of a site's operands for one lane.
+    fn operand(&self, w: usize, site: SiteId, which: usize, lane: usize) -> Option<u32> {
         let (launch, rank) = (self.launch, self.rank_of(w) as u32);
-        self.program.barrier_operand(site).eval(&Env {
+        self.program.barrier_operands(site)[which].eval(&Env {
             thread: coordinates((w % self.warps_per_block * 32 + lane) as u32, launch.block()),
             block: coordinates(launch.block_of(self.index, rank), launch.grid()),
             block_dim: launch.block(),
@@ -150,8 +154,9 @@ impl Cluster<'_> {
 
     pub(super) fn mbarrier_init(&mut self, w: usize, event: &Event) {
         let index = self.find_barrier(self.own_address(w, event.address) as u32);
-        let (init, mut count) =
-            (self.using(w, event), self.operand(w, event.site, event.mask.trailing_zeros() as usize));
+        let init = self.using(w, event);
+        let [mut count, parity] =
+            [0, 1].map(|which| self.operand(w, event.site, which, event.mask.trailing_zeros() as usize));
         self.check_init(index, init);
         // Before sm_90 the barrier is software, whose arrivals are not all reported.
         count = count.filter(|&count| count > 0 && self.program.kernel_of(self.launch).arch >= 90);
@@ -161,6 +166,7 @@ impl Cluster<'_> {
         *old = Barrier {
             init: Some(init),
             count,
+            first_parity: parity.unwrap_or(0),
             ..Barrier::new(old.address, old.actor, old.after(old.closed() + 1).time)
         };
     }
@@ -175,7 +181,7 @@ impl Cluster<'_> {
         let arriving = if once { event.mask & event.mask.wrapping_neg() } else { event.mask };
         let expects = self.program.site(event.site).op == Op::MbarArrive { expects: true };
         let bytes = expects
-            .then(|| lanes(arriving).map(|lane| self.operand(w, event.site, lane).map(u64::from)).sum());
+            .then(|| lanes(arriving).map(|lane| self.operand(w, event.site, 0, lane).map(u64::from)).sum());
         let count = event.value.saturating_mul(arriving.count_ones());
         self.arrive_at_each(w, event, event.address as u32, Some(count), bytes);
     }
@@ -267,7 +273,9 @@ impl Cluster<'_> {
     /// Without a count, a parity that differs means that the open phase is over.
     fn follow_parity(&mut self, index: usize, event: &Event) {
         let barrier = &self.mbarriers.all[index];
-        if barrier.count.is_none() && parity(event).is_some_and(|parity| parity != barrier.closed() % 2) {
+        if barrier.count.is_none()
+            && barrier.parity(event).is_some_and(|parity| parity != barrier.closed() % 2)
+        {
             self.close(index);
         }
     }
@@ -299,7 +307,9 @@ impl Cluster<'_> {
         let index = self.use_barrier(w, event, self.own_address(w, event.address) as u32);
         let (wait, passed) = (self.using(w, event), event.kind == Kind::MbarrierWait);
         let seen = |barrier: &Barrier| {
-            barrier.closed().checked_sub(parity(event).map_or(0, |parity| (parity ^ barrier.closed()) & 1))
+            barrier
+                .closed()
+                .checked_sub(barrier.parity(event).map_or(0, |parity| (parity ^ barrier.closed()) & 1))
         };
         if passed {
             // The hardware cannot have completed a phase that lacks arrivals, nor gone back to an earlier one.

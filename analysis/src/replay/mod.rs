@@ -135,11 +135,8 @@ impl<'a> Cluster<'a> {
             self.judge_mbarriers();
             self.judge_stop();
         }
-        let misused = self
-            .tally
-            .defects
-            .keys()
-            .any(|key| key.rule.family == Family::Barrier && self.program.wants(key.rule));
+        let misused =
+            self.tally.defects.keys().any(|key| key.rule.spoils_order() && self.program.wants(key.rule));
         for (key, instances) in std::mem::take(&mut self.tally.defects) {
             let downstream = misused && matches!(key.rule.family, Family::Race | Family::Async);
             tally.merge_instances(Key { downstream, ..key }, instances);

@@ -8,7 +8,6 @@ use warptrace_sass::{Op, Scope};
 use warptrace_schema::{Event, Kind};
 
 use super::{Cluster, Context};
-use crate::defect::Doubt;
 use crate::program::{Program, SiteId};
 
 /// Marks the site of a block's entry, whose row comes before its instruction and not with it.
@@ -21,7 +20,6 @@ pub struct Steps {
     pub proxy_fence: bool,
     pub grid_wait: bool,
     pub bulk_commits: u8,
-    pub tensor_stores: u8,
 }
 
 #[derive(Default)]
@@ -47,7 +45,6 @@ impl Cache {
                     Op::ProxyFence { shared } => steps.proxy_fence |= shared,
                     Op::GridWait => steps.grid_wait = true,
                     Op::BulkCommit => steps.bulk_commits = steps.bulk_commits.saturating_add(1),
-                    Op::TensorStore => steps.tensor_stores = steps.tensor_stores.saturating_add(1),
                     _ => {}
                 }
             }
@@ -86,7 +83,6 @@ impl Cluster<'_> {
             for _ in 0..steps.bulk_commits {
                 self.queues(w).stores.commit(lanes);
             }
-            self.tally.doubt(Doubt::TensorStores, steps.tensor_stores.into());
         }
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Every warp reads all of B, so B must be ready for each of them. Each reads only its own rows of A,
 //! and which those are is not worked out, so A need only be ready for one.
+//!
+//! The tensor cores are taken to work in order: an operation that is issued after another warpgroup's
+//! completes after it too. The PTX manual does not promise that, but NVIDIA's own kernels rely on it.
 
 use std::collections::VecDeque;
 
@@ -26,6 +29,7 @@ struct Issuing {
 
 #[derive(Default)]
 pub struct Warpgroup {
+    /// Its time counts the operations that are complete. The next actor's counts those that are issued.
     actor: Option<Actor>,
     /// How many operations each warp has issued, and that count at each of its commits.
     counts: [u32; 4],
@@ -46,6 +50,7 @@ impl Cluster<'_> {
         self.warpgroups.resize_with(self.warpgroups.len().max(index + 1), Warpgroup::default);
         if self.warpgroups[index].actor.is_none() {
             self.warpgroups[index].actor = Some(self.new_actor());
+            self.new_actor();
         }
         (index, within % 4)
     }
@@ -59,6 +64,10 @@ impl Cluster<'_> {
         if commits {
             group.commits[member].push_front(count);
             group.commits[member].truncate(MOST_GROUPS);
+        }
+        let actor = group.actor.unwrap_or_default();
+        if commits {
+            self.warps[w].update(event.mask, |_, clock| clock.order.raise_whole(actor + 1, count));
         }
         let Some(place) = count.checked_sub(group.issued + 1) else { return };
         if let Some(operation) = group.issuing.get_mut(place as usize) {
@@ -75,7 +84,6 @@ impl Cluster<'_> {
             return;
         };
         group.issued += 1;
-        let actor = group.actor.unwrap_or_default();
 
         if event.flags & flags::SKIPPED == 0 && self.watch.is_none() {
             let (access, tiles) =
@@ -105,6 +113,11 @@ impl Cluster<'_> {
             self.tally.doubt(Doubt::UnknownFootprints, u64::from(!exact));
         }
         if commits {
+            let in_block = self.warps_per_block.div_ceil(4);
+            let neighbours = self.warpgroups.iter().skip(index / in_block * in_block).take(in_block);
+            for other in neighbours.filter_map(|group| group.actor) {
+                any.order.raise_whole(other, any.order.whole(other + 1));
+            }
             any.order.raise_whole(actor, count);
             let groups = &mut self.warpgroups[index].groups;
             groups.push_front((count, any));

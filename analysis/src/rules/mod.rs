@@ -128,6 +128,18 @@ impl Rule {
         self.page.lines().flat_map(|line| [line.strip_prefix(' ').unwrap_or(line), "\n"]).collect()
     }
 
+    /// Whether its mistake leaves a barrier ordering the wrong things, so that races follow from it.
+    pub(crate) fn spoils_order(&self) -> bool {
+        let harmless = [
+            &phase_overrun::RULE,
+            &peer_not_started::RULE,
+            &peer_exited::RULE,
+            &barrier_overwritten::RULE,
+            &deadlock::RULE,
+        ];
+        self.family == Family::Barrier && !harmless.contains(&self)
+    }
+
     /// The first line of its page.
     pub fn summary(&self) -> &'static str {
         self.page.lines().next().unwrap_or_default().trim()

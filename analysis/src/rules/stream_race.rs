@@ -55,7 +55,7 @@ pub(crate) fn defect([first, second]: &[Side; 2], bytes: Span, starts_early: boo
     let help = if starts_early {
         "it is launched with programmatic serialisation: call cudaGridDependencySynchronize before this access".into()
     } else if first.graph_launch.is_some() && first.graph_launch == second.graph_launch {
-        format!("add an edge from {} to {}", first.what, second.what)
+        format!("add an edge between {} and {}", first.what, second.what)
     } else {
         format!(
             "record an event on {} after {}, and have {} wait for it",

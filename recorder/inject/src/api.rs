@@ -92,7 +92,6 @@ impl Library {
             parent: thread.calls.last().map_or(0, |parent| parent.seq),
             name: call.name.into(),
             context: call.context,
-            symbol: call.symbol.map(|symbol| symbol.to_string_lossy().into()).unwrap_or_default(),
             stack: thread.stack,
             start_ns: self.channel.now_ns(),
             ..ApiCall::default()

@@ -102,17 +102,12 @@ impl Driver {
         Ok(kind)
     }
 
-    /// A kernel node's dynamic shared memory, and whether it is cooperative.
-    pub fn kernel_node(&self, node: u64) -> Result<(u32, bool)> {
-        let (node, mut params) = (node as CUgraphNode, MaybeUninit::<CUDA_KERNEL_NODE_PARAMS>::zeroed());
-        let mut value = [0u64; size_of::<CUkernelNodeAttrValue>() / 8];
-        call!(cuGraphKernelNodeGetParams_v2(node, params.as_mut_ptr()))?;
-        call!(cuGraphKernelNodeGetAttribute(
-            node,
-            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
-            value.as_mut_ptr().cast()
-        ))?;
+    /// A kernel node's dynamic shared memory. Asking for its attributes would crash the driver once the
+    /// program has destroyed its graph.
+    pub fn shared_bytes(&self, node: u64) -> Result<u32> {
+        let mut params = MaybeUninit::<CUDA_KERNEL_NODE_PARAMS>::zeroed();
+        call!(cuGraphKernelNodeGetParams_v2(node as CUgraphNode, params.as_mut_ptr()))?;
         // SAFETY: it holds only integers and pointers, and was zeroed.
-        Ok((unsafe { params.assume_init() }.sharedMemBytes, value[0] as u32 != 0))
+        Ok(unsafe { params.assume_init() }.sharedMemBytes)
     }
 }

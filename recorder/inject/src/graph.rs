@@ -112,11 +112,7 @@ fn edges(driver: &Driver, nodes: &[(u64, bool)]) -> Option<Vec<GraphEdge>> {
 
 fn kernels(driver: &Driver, nodes: &[(u64, bool)]) -> Vec<Message> {
     let describe = |&(node, _): &(u64, bool)| {
-        driver.kernel_node(node).ok().map(|(shared_bytes, cooperative)| Message::Node {
-            node,
-            shared_bytes,
-            cooperative,
-        })
+        Some(Message::Node { node, shared_bytes: driver.shared_bytes(node).ok()? })
     };
     nodes.iter().filter(|node| node.1).filter_map(describe).collect()
 }

@@ -66,10 +66,9 @@ macro_rules! call {
 
 /// An API call at its entry or exit.
 #[derive(Clone, Copy)]
-pub struct Call<'a> {
+pub struct Call {
     pub is_driver: bool,
     pub name: &'static str,
-    pub symbol: Option<&'a CStr>,
     pub context: u64,
     pub params: Params,
 }
@@ -86,8 +85,8 @@ pub enum Work<'a> {
 
 /// A callback that matters, in the same terms for every library.
 pub enum Callback<'a> {
-    Enter(Call<'a>),
-    Exit(Call<'a>, u32),
+    Enter(Call),
+    Exit(Call, u32),
     ContextCreated { context: u64, device: u32 },
     ContextDestroyed(u64),
     ModuleLoaded(&'a sys::Module, &'a [u8]),
@@ -195,11 +194,9 @@ unsafe fn decode<'a, const GREEN: usize>(domain: u32, id: u32, data: *const c_vo
         (domain::DRIVER_API | domain::RUNTIME_API, _) => {
             let raw = data!(sys::Call);
             let name = text(raw.name)?.to_str().ok()?;
-            let launches = ["LaunchKernel", "LaunchCooperativeKernel"].iter().any(|word| name.contains(word));
             let call = Call {
                 is_driver: domain == domain::DRIVER_API,
                 name,
-                symbol: if launches && raw.is_exit == 0 { text(raw.symbol) } else { None },
                 context: raw.context,
                 // SAFETY: the parameters last until the call's exit callback has returned.
                 params: unsafe { Params::new(raw.params) },

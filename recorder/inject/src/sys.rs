@@ -26,7 +26,8 @@ pub struct Call {
     pub name: *const c_char,
     pub params: *const c_void,
     pub result: *const u32,
-    pub symbol: *const c_char,
+    /// Not always a valid pointer, even in a launch call.
+    pub symbol: usize,
     pub context: u64,
 }
 

@@ -22,7 +22,7 @@ pub enum Message {
     /// A launch, whose rows will carry `tag`. A graph's node is not whole until its `Node` has come.
     Launch { launch: Launch, tag: u32 },
     /// What the driver says of a kernel node, once its graph has been launched.
-    Node { node: u64, shared_bytes: u32, cooperative: bool },
+    Node { node: u64, shared_bytes: u32 },
     /// A copy.
     Memcpy(Memcpy),
     /// A memset.

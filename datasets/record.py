@@ -1,0 +1,76 @@
+"""Records every case again into datasets/cases, and the demo into datasets/demo. It needs an sm_90 GPU.
+
+    python3 datasets/record.py [--warptrace COMMAND] [--output FOLDER] [CASE...]
+
+Options that it does not know go to `warptrace record`.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+NVCC = ["nvcc", "-std=c++17", "-O3", "-g", "-lineinfo", "-gencode", "arch=compute_90a,code=sm_90a"]
+# Long enough for a start on a busy machine; the cases that hang are stopped after it.
+HANG_SECONDS = 12
+TIMED_OUT = 124
+FAULTED = 3
+
+
+def expected_status(source: str, variant: str) -> int:
+    if variant == "bug" and "// hangs: yes" in source:
+        return TIMED_OUT
+    return FAULTED if variant == "bug" and "// faults: yes" in source else 0
+
+
+def record(recorder: list[str], program: list[str], folder: Path, trace: Path, status: int) -> str | None:
+    """Replaces `trace` if the program ends as it should, and otherwise says what went wrong."""
+    draft = folder / f"{trace.name}.trace"
+    limit = HANG_SECONDS if status == TIMED_OUT else 10 * HANG_SECONDS
+    command = [*recorder, "--timeout", str(limit), "-o", str(draft), "--", *program]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if run.returncode != status:
+        return f"{trace.name} ended with {run.returncode}, not {status}:\n{run.stdout}{run.stderr}"
+    shutil.rmtree(trace, ignore_errors=True)
+    shutil.copytree(draft, trace)
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--warptrace", default="warptrace")
+    parser.add_argument("--output", type=Path, default=ROOT / "datasets")
+    parser.add_argument("cases", nargs="*")
+    arguments, options = parser.parse_known_args()
+    warptrace = os.path.abspath(shutil.which(arguments.warptrace) or sys.exit(f"cannot run {arguments.warptrace}"))
+    recorder = [warptrace, "record", *options]
+    cases = arguments.cases or sorted(path.stem for path in (ROOT / "tests/cases").glob("*.cu"))
+
+    # Traces hold the paths of their sources and programs, so these are built away from the checkout.
+    with tempfile.TemporaryDirectory(prefix="warptrace-") as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        folder = Path(shutil.copytree(ROOT / "tests/cases", Path(scratch) / "cases"))
+        list(pool.map(lambda case: subprocess.run([*NVCC, f"{case}.cu", "-o", case], cwd=folder, check=True), cases))
+        jobs = [
+            ([f"./{case}", variant], arguments.output / "cases" / f"{case}.{variant}", status)
+            for case in cases
+            for variant in (["ok"] if case.startswith("clean_") else ["ok", "bug"])
+            for status in [expected_status((folder / f"{case}.cu").read_text(), variant)]
+        ]
+        if not arguments.cases:
+            shutil.copy(warptrace, folder / "warptrace")
+            jobs.append((["./warptrace", "demo-kernel", str(folder)], arguments.output / "demo", 0))
+        # The cases that hang go first, so that their waiting overlaps the rest.
+        jobs.sort(key=lambda job: job[2] != TIMED_OUT)
+        with ThreadPoolExecutor(6) as few:
+            failures = list(filter(None, few.map(lambda job: record(recorder, job[0], folder, job[1], job[2]), jobs)))
+    print(*failures, f"recorded {len(jobs) - len(failures)} of {len(jobs)}", sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
