@@ -1,8 +1,8 @@
-"""Records every case again into datasets/cases, and the demo into datasets/demo. It needs an sm_90 GPU.
+"""Records the datasets again: every case, the demo and the small workloads. It needs an sm_90 GPU and PyTorch.
 
     python3 datasets/record.py [--warptrace COMMAND] [--output FOLDER] [CASE...]
 
-Options that it does not know go to `warptrace record`.
+Given cases, it records only those. Options that it does not know go to `warptrace record`.
 """
 
 import argparse
@@ -54,7 +54,10 @@ def main() -> int:
     # Traces hold the paths of their sources and programs, so these are built away from the checkout.
     with tempfile.TemporaryDirectory(prefix="warptrace-") as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = Path(shutil.copytree(ROOT / "tests/cases", Path(scratch) / "cases"))
-        list(pool.map(lambda case: subprocess.run([*NVCC, f"{case}.cu", "-o", case], cwd=folder, check=True), cases))
+        for source in [*ROOT.glob("datasets/small_*"), *ROOT.glob("bench/workloads/*.*")]:
+            shutil.copy(source, folder)
+        programs = cases if arguments.cases else [*cases, "small_pipelined"]
+        list(pool.map(lambda name: subprocess.run([*NVCC, f"{name}.cu", "-o", name], cwd=folder, check=True), programs))
         jobs = [
             ([f"./{case}", variant], arguments.output / "cases" / f"{case}.{variant}", status)
             for case in cases
@@ -64,9 +67,12 @@ def main() -> int:
         if not arguments.cases:
             shutil.copy(warptrace, folder / "warptrace")
             jobs.append((["./warptrace", "demo-kernel", str(folder)], arguments.output / "demo", 0))
-        # The cases that hang go first, so that their waiting overlaps the rest.
+            jobs.append((["./small_pipelined"], arguments.output / "workloads/pipelined", 0))
+            for name in ["cublas", "attention", "triton_matmul", "train"]:
+                jobs.insert(0, (["python3", "small_workloads.py", name], arguments.output / "workloads" / name, 0))
+        # What takes long goes first, so that it overlaps the rest.
         jobs.sort(key=lambda job: job[2] != TIMED_OUT)
-        with ThreadPoolExecutor(6) as few:
+        with ThreadPoolExecutor(10) as few:
             failures = list(filter(None, few.map(lambda job: record(recorder, job[0], folder, job[1], job[2]), jobs)))
     print(*failures, f"recorded {len(jobs) - len(failures)} of {len(jobs)}", sep="\n")
     return 1 if failures else 0

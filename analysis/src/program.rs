@@ -12,6 +12,9 @@ use crate::{Options, Rule};
 /// The position of a site in [`Program::sites`]. Events are renumbered to these as they are read.
 pub type SiteId = u32;
 
+/// Shared memory that the system keeps for itself. From sm_90 on it comes before a block's own.
+pub const RESERVED_SHARED_BYTES: u64 = 1024;
+
 const MAX_SITE_ID: u32 = 1 << 27;
 const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_CLUSTER_BLOCKS: u64 = 32;
@@ -210,7 +213,12 @@ impl<'a> Program<'a> {
         let (code, offset) = (self.code_of(site), site.row.offset);
         site.operands.get_or_init(|| match site.op {
             Op::MbarArrive { .. } => [(); 2].map(|()| code.expected_bytes(offset)),
-            _ => [code.initial_count(offset), code.initial_parity(offset)],
+            _ => {
+                // Some compilers mark a `NOP` just before the instruction as the init.
+                let mut following = (0..8).map(|step| offset.saturating_add(16 * step));
+                let offset = following.find(|&offset| code.op(offset) == Op::MbarInit).unwrap_or(offset);
+                [code.initial_count(offset), code.initial_parity(offset)]
+            }
         })
     }
 

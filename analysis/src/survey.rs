@@ -11,15 +11,12 @@ use warptrace_schema::{Event, Kind, Launch, PartInfo, Result, volume};
 use crate::access::{Class, Global, used_bytes};
 use crate::defect::{Key, Scene, Tally, Who};
 use crate::global::{Claims, Contested, HeapCall};
-use crate::program::{Program, SiteId};
+use crate::program::{Program, RESERVED_SHARED_BYTES, SiteId};
 use crate::ranges::Span;
 use crate::replay::silent::ENTRY;
 use crate::replay::{self, Cluster};
 use crate::rules::{misaligned_access, out_of_bounds};
 use crate::scan::{Chunk, File, Pass, scan};
-
-/// Shared memory that the system keeps for itself, before a block's own or after it.
-const RESERVED_SHARED_BYTES: u64 = 1024;
 
 /// Between which addresses an instruction stays in one launch.
 #[derive(Clone, Copy)]

@@ -34,11 +34,12 @@ impl TiledBox {
         let (rank, element, interleave) =
             ((words[2] >> 4 & 7) as usize + 1, words[2] >> 7 & 15, words[2] >> 11 & 3);
         let element = *[1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4].get(element as usize)?;
-        let strided = words[13] & 0x7fff != 0;
+        let lengths = words[13] >> 24 | words[14] << 8;
+        let strided = (0..rank.min(5))
+            .any(|axis| words[13] >> (3 * axis) & 7 != 0 && lengths >> (8 * axis) & 0xff != 0);
         if tensor.mode != 0 || interleave != 0 || strided || rank > 5 || tensor.coordinates.len() != rank {
             return None;
         }
-        let lengths = words[13] >> 24 | words[14] << 8;
         let axes = (0..rank).map(|axis| Axis {
             stride: if axis == 0 {
                 element

@@ -129,7 +129,7 @@ impl<'a> Encoder<'a> {
                     event.ticket =
                         widen(row, rows.tickets[rows.tickets.partition_point(|mark| mark.0 <= at) - 1].1);
                 }
-                if kernel.synchronises || order_matters(&event) {
+                if kernel.synchronises || event.needs_order() {
                     timed.push((at, events.len() as u32));
                 }
                 events.push(event);
@@ -150,16 +150,6 @@ fn repeats(last: &Event, next: &Event) -> bool {
             GlobalLoad | GlobalAtomic | SharedLoad | SharedAtomic | RemoteLoad | RemoteAtomic
         )
         && Event { order: 0, ticket: 0, repeats: 0, ..*last } == *next
-}
-
-/// Whole-block and cluster barriers pair up in one way only, so their rows need no order.
-fn order_matters(event: &Event) -> bool {
-    use Kind::*;
-    match event.kind {
-        BarrierSync | BarrierArrive => event.value != 0,
-        CopyAsyncArrive => true,
-        kind => event.barrier != 0 || (MbarrierInit..=MbarrierCopyNotice).contains(&kind),
-    }
 }
 
 /// Gives ids, from 1, to the patterns and boxes of one span.

@@ -229,6 +229,20 @@ table! {
     }
 }
 
+impl Event {
+    /// Whether it has an `order` in any kernel. Whole-block and cluster barriers pair up in one way
+    /// only, so their rows need none.
+    #[inline]
+    pub fn needs_order(&self) -> bool {
+        use Kind::*;
+        match self.kind {
+            BarrierSync | BarrierArrive => self.value != 0,
+            CopyAsyncArrive => true,
+            kind => self.barrier != 0 || (MbarrierInit..=MbarrierCopyNotice).contains(&kind),
+        }
+    }
+}
+
 impl Kind {
     /// Whether this is a load, store or atomic on global memory.
     pub fn is_global_access(self) -> bool {

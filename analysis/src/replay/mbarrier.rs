@@ -17,7 +17,7 @@ use super::Cluster;
 use super::clock::{Actor, Clock, Epoch};
 use super::phases::Suspicion;
 use crate::defect::Doubt;
-use crate::program::SiteId;
+use crate::program::{RESERVED_SHARED_BYTES, SiteId};
 
 /// Some lanes of a warp used a barrier.
 #[derive(Clone, Copy)]
@@ -153,13 +153,18 @@ impl Cluster<'_> {
     }
 
     pub(super) fn mbarrier_init(&mut self, w: usize, event: &Event) {
+        // An init that is marked on a `NOP` is reported for lanes that skip it too, with junk for an address.
+        let is_hopper = self.program.kernel_of(self.launch).arch >= 90;
+        if is_hopper && event.address & 0xff_ffff < RESERVED_SHARED_BYTES {
+            return;
+        }
         let index = self.find_barrier(self.own_address(w, event.address) as u32);
         let init = self.using(w, event);
         let [mut count, parity] =
             [0, 1].map(|which| self.operand(w, event.site, which, event.mask.trailing_zeros() as usize));
         self.check_init(index, init);
         // Before sm_90 the barrier is software, whose arrivals are not all reported.
-        count = count.filter(|&count| count > 0 && self.program.kernel_of(self.launch).arch >= 90);
+        count = count.filter(|&count| count > 0 && is_hopper);
         self.tally.doubt(Doubt::UnknownCounts, u64::from(count.is_none()));
         self.judge_remaining_phases(index);
         let old = &mut self.mbarriers.all[index];
