@@ -136,14 +136,18 @@ INLINE u32 parity(u32 barrier) {
   return F_PARITY_KNOWN | (odd ? F_PARITY_ODD : 0);
 }
 
-// Whether this failed wait only repeats the warp's last one, here or elsewhere in its loop. A wait that passes ends the run.
-INLINE bool repeats_failure(void* data, u32 mask, u32 barrier, u32 flags, bool failed) {
+// Whether this instruction has already failed in the warp's current run of like failures. A wait that passes ends the run.
+INLINE bool repeats_failure(void* data, u64 pc, u32 mask, u32 barrier, u32 flags, bool failed) {
   bool repeated = false;
   if (lane_id() == first_lane(mask)) {
     volatile u64* last = &control_of(data)->failed_waits[sm_id() % 256][warp_slot() % 64];
     u64 now = pair(mix(mix(mix(tag_of(data), grid_id()), block_index()), warp_index()), mix(mix(barrier * 0x9e3779b1u, mask), flags));
-    repeated = failed && *last == now;
-    if (!repeated) *last = failed ? now : 0;
+    // A loop may try at several places, so the low bits are a set of instructions.
+    constexpr int PLACES = 23;
+    u64 run = now * 0x9e3779b97f4a7c15ull >> PLACES, old = *last, place = 1ull << u32(pc / 16) % PLACES;
+    old = old >> PLACES == run ? old : run << PLACES;
+    repeated = failed && old & place;
+    if (!repeated) *last = failed ? old | place : 0;
   }
   return __any_sync(mask, repeated);
 }
@@ -169,7 +173,7 @@ PATCH(39, void* address, u32 action, u32 count, u32 passed, u32 flags, u32 peers
   return record(data, [&](u32 all) {
     by_key(all, pair(barrier, row.value << 6 | row.kind), [&](u32 mask) {
       if (action != INIT && action != INVALIDATE) row.flags |= __shfl_sync(mask, parity(barrier), first_lane(mask));
-      if (action == WAIT && repeats_failure(data, mask, barrier, row.flags, !passed)) return;
+      if (action == WAIT && repeats_failure(data, pc, mask, barrier, row.flags, !passed)) return;
       row.first = uniform_operand(barrier);
       emit(data, pc, mask, row);
     });

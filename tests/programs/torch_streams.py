@@ -19,9 +19,7 @@ REPLAYS = 2
 Step = Callable[[torch.Tensor, torch.Tensor, torch.cuda.Stream, bool], None]
 
 
-def wait_stream(
-    source: torch.Tensor, result: torch.Tensor, side: torch.cuda.Stream, bug: bool
-) -> None:
+def wait_stream(source: torch.Tensor, result: torch.Tensor, side: torch.cuda.Stream, bug: bool) -> None:
     """The bug: the side stream reads a tensor that was made after the fork."""
     origin = torch.cuda.current_stream()
     side.wait_stream(origin)
@@ -33,9 +31,7 @@ def wait_stream(
     origin.wait_stream(side)
 
 
-def record_stream(
-    source: torch.Tensor, result: torch.Tensor, side: torch.cuda.Stream, bug: bool
-) -> None:
+def record_stream(source: torch.Tensor, result: torch.Tensor, side: torch.cuda.Stream, bug: bool) -> None:
     """The bug: the allocator reuses a block that the side stream may still read."""
     origin = torch.cuda.current_stream()
     doubled = source * 2

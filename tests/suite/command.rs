@@ -118,7 +118,7 @@ fn mistakes_on_the_command_line_say_what_to_do() {
             &["check", "--sanitizer-lib", "Cargo.toml", "--", "true"],
             "pip install nvidia-cuda-sanitizer-api==",
         ),
-        (&["record", "-o", "docs", "--", "true"], "docs already exists"),
+        (&["record", "-o", "schema", "--", "true"], "schema already exists"),
     ] {
         let (status, _, error) = run(arguments);
         assert!(status == 2 && error.contains(advice), "{arguments:?}: {status} {error}");

@@ -4,7 +4,7 @@
 //! It shares no code with the analysis but the decoder of machine code. It takes a barrier's phases
 //! from the recorded parities alone, where the analysis counts arrivals.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use warptrace_sass::{Blind, Code, Op, Scope};
@@ -142,7 +142,12 @@ impl Graph {
         access: Access,
     ) -> usize {
         let mut masks = BTreeMap::<u64, u16>::new();
-        bytes.into_iter().flatten().for_each(|byte| *masks.entry(byte / 16).or_default() |= 1 << (byte % 16));
+        for range in bytes {
+            for chunk in range.start / 16..range.end.div_ceil(16) {
+                let own = range.start.max(16 * chunk)..range.end.min(16 * chunk + 16);
+                *masks.entry(chunk).or_default() |= own.fold(0, |mask, byte| mask | 1 << (byte % 16));
+            }
+        }
         masks.into_iter().for_each(|(chunk, mask)| {
             self.chunks.entry((space, chunk)).or_default().push((self.accesses.len(), mask))
         });
@@ -185,7 +190,7 @@ impl Recording<'_> {
             self.catch_up(&mut graph, row, &threads);
             self.apply(&mut graph, row, &threads);
         }
-        let mut races = BTreeSet::new();
+        let (mut races, mut compared) = (BTreeSet::new(), HashSet::new());
         for touches in graph.chunks.values() {
             for (index, &(second, bytes)) in touches.iter().enumerate() {
                 for &(first, _) in touches[..index].iter().filter(|first| first.1 & bytes != 0) {
@@ -194,8 +199,14 @@ impl Recording<'_> {
                     let harmless = !(a.writes || b.writes)
                         || a.scope.min(b.scope) >= Some(needed)
                         || (a.digest != 0 && a.digest == b.digest);
-                    if !harmless && !graph.happens_before(a, b) && !graph.happens_before(b, a) {
-                        races.insert((a.site.min(b.site), a.site.max(b.site)));
+                    let sites = (a.site.min(b.site), a.site.max(b.site));
+                    if !harmless
+                        && !races.contains(&sites)
+                        && compared.insert((first, second))
+                        && !graph.happens_before(a, b)
+                        && !graph.happens_before(b, a)
+                    {
+                        races.insert(sites);
                     }
                 }
             }
@@ -519,7 +530,9 @@ impl Recording<'_> {
     }
 }
 
-/// A map that the driver encoded holds the bytes of its box at offset 64.
+/// A map holds the lengths of its box, each less one, from offset 55. These have 16-bit elements or floats.
 fn box_bytes(tensor: &TensorBox) -> u64 {
-    u32::from_le_bytes(tensor.map[64..68].try_into().unwrap()).into()
+    let is_float = u16::from_le_bytes([tensor.map[8], tensor.map[9]]) >> 7 & 15 == 7;
+    let lengths = tensor.map[55..][..tensor.coordinates.len()].iter();
+    lengths.map(|&length| u64::from(length) + 1).product::<u64>() << (1 + u8::from(is_float))
 }

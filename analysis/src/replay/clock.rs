@@ -16,6 +16,14 @@ pub struct Epoch {
     pub time: u32,
 }
 
+impl Epoch {
+    /// Those of the other's lanes for which this is the same moment or a later one.
+    #[inline(always)]
+    pub fn covers(self, other: Self) -> u32 {
+        if self.actor == other.actor && self.time >= other.time { self.lanes & other.lanes } else { 0 }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct View {
     whole: Vec<u32>,

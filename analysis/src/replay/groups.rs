@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
 use warptrace_schema::{Event, lanes};
 
 use super::Cluster;
@@ -113,17 +114,19 @@ impl Cluster<'_> {
 
     /// The same instruction waits for `cp.async` and for bulk stores.
     pub(super) fn pipeline_wait(&mut self, w: usize, event: &Event) {
-        let (time, absent) = (self.warps[w].time, self.warps[w].absent);
+        let time = self.warps[w].time;
         let queues = self.queues(w);
         queues.last_wait = Some(Wait { site: event.site, time, pending: event.value });
-        let mut complete = smallvec::SmallVec::<[(u32, Epoch); 2]>::new();
+        let mut copied = SmallVec::<[Epoch; 1]>::new();
+        let mut complete = SmallVec::<[(u32, Epoch); 1]>::new();
         queues.copies.covered(event.mask, event.value, |lanes, time| {
-            complete.push((lanes, Epoch { actor: queues.copier, lanes: lanes | absent, time }));
+            copied.push(Epoch { actor: queues.copier, lanes, time });
         });
         // Which lane started a bulk store is not recorded, so any lane's wait covers it.
         queues.stores.covered(event.mask, event.value, |lanes, time| {
             complete.push((lanes, Epoch { actor: queues.read, lanes: u32::MAX, time }));
         });
+        copied.into_iter().for_each(|epoch| self.warps[w].finish_copies(epoch));
         for (lanes, epoch) in complete {
             self.warps[w].update(lanes, |_, clock| clock.order.raise(epoch));
         }

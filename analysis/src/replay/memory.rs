@@ -218,8 +218,10 @@ impl Cluster<'_> {
     ) {
         let (warp, mut found) = (&self.warps[w], Vec::new());
         let own = Some((warp.actor, warp.synced));
-        let viewers: SmallVec<[_; 2]> =
-            warp.clocks(event.mask).map(|(lanes, clock)| Viewer { clock, lanes, own }).collect();
+        let viewers: SmallVec<[_; 2]> = warp
+            .clocks(event.mask)
+            .map(|(lanes, clock)| Viewer { clock, lanes, own, copied: warp.copied })
+            .collect();
         self.shadow.access(first_line, pieces, access, &viewers, &mut found);
         drop(viewers);
         self.after_access(first_line, pieces, access, found);
@@ -245,7 +247,7 @@ impl Cluster<'_> {
             first_line,
             pieces,
             access,
-            &[Viewer { clock, lanes: u32::MAX, own: None }],
+            &[Viewer { clock, lanes: u32::MAX, own: None, copied: Default::default() }],
             &mut found,
         );
         self.after_access(first_line, pieces, access, found);

@@ -32,7 +32,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use warptrace_schema::{Event, Kind, Launch, volume};
 
-use self::clock::{Actor, Clock};
+use self::clock::{Actor, Clock, Epoch};
 use self::warp::Warp;
 use crate::defect::{Defect, Doubt, Key, Scene, Tally, Who};
 use crate::global::Watch;
@@ -214,7 +214,10 @@ impl<'a> Cluster<'a> {
                 all.join(clock);
             }
         }
-        self.warps[warps].iter().rev().for_each(|warp| all.order.raise_whole(warp.actor, warp.time));
+        for warp in self.warps[warps].iter().rev() {
+            all.order.raise_whole(warp.actor, warp.time);
+            all.order.raise(Epoch { lanes: warp.copied.lanes | warp.absent, ..warp.copied });
+        }
         all
     }
 

@@ -76,6 +76,8 @@ pub struct Viewer<'a> {
     pub lanes: u32,
     /// For lanes that act on their own: their warp, and the time up to which its lanes know each other.
     pub own: Option<(Actor, u32)>,
+    /// The copies that each of them has waited for.
+    pub copied: Epoch,
 }
 
 /// Two accesses that share a byte, and what is wrong between them.
@@ -193,7 +195,9 @@ impl Shadow {
                     });
                 });
             }
-            let fed = |copy| viewers.iter().any(|viewer| viewer.clock.order.known(copy) != 0);
+            let fed = |copy| {
+                viewers.iter().any(|viewer| viewer.clock.order.known(copy) | viewer.copied.covers(copy) != 0)
+            };
             let new = Entry {
                 piece: *piece,
                 access: *access,
@@ -243,21 +247,21 @@ fn unordered(old: &Entry, new: &Piece, viewer: &Viewer) -> Option<(u32, u32, u12
     if viewer.clock.order.whole(old.access.actor) >= old.access.time {
         return None;
     }
-    let own = viewer.own.filter(|own| own.0 == old.access.actor);
-    if own.is_some_and(|(_, synced)| old.access.time <= synced || old.piece.is_private_like(new)) {
+    let warp = viewer.own.filter(|own| own.0 == old.access.actor);
+    // The lanes that come after their own part in the old access.
+    let own = if warp.is_some() { u32::MAX } else { viewer.copied.covers(old.access.epoch(old.piece.lanes)) };
+    if warp.is_some_and(|(_, synced)| old.access.time <= synced)
+        || (old.piece.lanes & !own == 0 && old.piece.is_private_like(new))
+    {
         return None;
     }
     let unknown = old.piece.lanes & !viewer.clock.order.known(old.access.epoch(old.piece.lanes));
     lanes(unknown).find_map(|lane| {
         let mut bytes = old.piece.bytes_of(lane) & new.bytes();
-        if own.is_some() && new.lanes >> lane & 1 == 1 && !new.collides {
+        if (own & new.lanes) >> lane & 1 == 1 && !new.collides {
             bytes &= !new.bytes_of(lane);
         }
-        let others = if bytes == 0 {
-            0
-        } else {
-            new.lanes_at(bytes) & viewer.lanes & !(u32::from(own.is_some()) << lane)
-        };
+        let others = if bytes == 0 { 0 } else { new.lanes_at(bytes) & viewer.lanes & !(own & 1 << lane) };
         let other = lanes(others).next()?;
         Some((1 << lane, 1 << other, bytes & new.bytes_of(other)))
     })

@@ -15,6 +15,8 @@ pub struct Warp {
     pub time: u32,
     /// Its own lanes know each other up to this time, whatever their clocks say.
     pub synced: u32,
+    /// Each of these lanes knows that its own `cp.async` copies are over up to this time.
+    pub copied: Epoch,
     /// The lanes past the end of the block.
     pub absent: u32,
     /// Those, and the lanes that have exited.
@@ -39,12 +41,16 @@ pub struct Past {
     /// With the absent lanes.
     now: Epoch,
     synced: u32,
+    copied: Epoch,
 }
 
 impl Past {
     pub fn add(self, lanes: u32, view: &mut View) {
         view.raise_whole(self.now.actor, self.synced);
         view.raise(Epoch { lanes: self.now.lanes | lanes, ..self.now });
+        if self.copied.lanes & lanes != 0 {
+            view.raise(Epoch { lanes: self.now.lanes | self.copied.lanes & lanes, ..self.copied });
+        }
     }
 
     /// Those of an epoch's lanes that any of `lanes` knows to have reached it.
@@ -52,7 +58,7 @@ impl Past {
         match epoch.actor == self.now.actor && epoch.time <= self.now.time {
             true if epoch.time <= self.synced => epoch.lanes,
             true => epoch.lanes & lanes,
-            false => 0,
+            false => self.copied.covers(epoch) & lanes,
         }
     }
 }
@@ -64,6 +70,7 @@ impl Warp {
             actor,
             time: 0,
             synced: 0,
+            copied: Epoch::default(),
             absent,
             gone: absent,
             blocked: 0,
@@ -86,7 +93,7 @@ impl Warp {
     }
 
     pub fn past(&self) -> Past {
-        Past { now: self.now(self.absent), synced: self.synced }
+        Past { now: self.now(self.absent), synced: self.synced, copied: self.copied }
     }
 
     /// Adds all that the lanes have done and know to a clock.
@@ -138,11 +145,31 @@ impl Warp {
         self.groups.push((lanes, clock));
     }
 
+    /// Notes that lanes have waited for their own copies. An earlier wait by other lanes moves into
+    /// their clocks.
+    pub fn finish_copies(&mut self, mut new: Epoch) {
+        if new.lanes == self.copied.lanes {
+            new.time = new.time.max(self.copied.time);
+        } else {
+            let old = self.copied;
+            let known = self
+                .clocks(old.lanes)
+                .fold(new.covers(old), |known, (own, clock)| known | own & clock.order.known(old));
+            for lanes in warptrace_schema::lanes(old.lanes & !known).map(|lane| 1 << lane) {
+                self.update(lanes, |_, clock| clock.order.raise(Epoch { lanes, ..old }));
+            }
+        }
+        self.copied = new;
+    }
+
     /// Lets the lanes know each other.
     pub fn converge(&mut self, lanes: u32) {
         let whole = lanes | self.absent == u32::MAX;
         if !whole || self.groups.len() > 1 {
             self.adopt(lanes, Arc::new(self.released(lanes)));
+        } else if !self.groups[0].1.order.knows(self.copied) {
+            let copied = Epoch { lanes: self.copied.lanes | self.absent, ..self.copied };
+            Arc::make_mut(&mut self.groups[0].1).order.raise(copied);
         }
         if whole {
             self.synced = self.time;
