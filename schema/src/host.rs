@@ -88,7 +88,7 @@ table! {
         cluster_y: u32,
         /// A cluster's blocks along z.
         cluster_z: u32,
-        /// Dynamic shared memory for each block, in bytes.
+        /// Dynamic shared memory for each block, in bytes. 0 for a node of a graph that the program has destroyed; `block_enter` events give the total.
         shared_bytes: u32,
         /// Whether the launch is cooperative; not known for graph nodes.
         cooperative: bool,

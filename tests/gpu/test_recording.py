@@ -48,7 +48,7 @@ def test_two_graphs_at_once(record, ring):
         replays.setdefault(node, []).append(kinds[launch])
     nodes = sorted(replays.values(), key=lambda counts: counts[0]["shared_load"])
     assert nodes == [[by_hand(turns)] * 5 for turns in range(50, 54)]
-    assert set(launches["shared_bytes"]) == {64}
+    assert launches["shared_bytes"] == [64, 64, 0, 0] * 5
 
 
 def test_launches_are_not_serialised(record):

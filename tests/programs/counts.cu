@@ -33,7 +33,7 @@ __global__ void scatter(char* out, size_t spread, bool thinned) {
 }
 
 // Two nodes of one function side by side, with different numbers of turns.
-cudaGraphExec_t pair_of_nodes(int* out, int turns) {
+cudaGraphExec_t pair_of_nodes(int* out, int turns, bool destroy) {
   cudaGraph_t graph;
   cudaGraphExec_t exec;
   CHECK(cudaGraphCreate(&graph, 0));
@@ -44,7 +44,7 @@ cudaGraphExec_t pair_of_nodes(int* out, int turns) {
     CHECK(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &params));
   }
   CHECK(cudaGraphInstantiate(&exec, graph));
-  CHECK(cudaGraphDestroy(graph));
+  if (destroy) CHECK(cudaGraphDestroy(graph));
   return exec;
 }
 
@@ -57,7 +57,8 @@ int main(int argc, char** argv) {
   if (mode == "plain") {
     for (int launch = 0; launch < 3; launch++) rotate<<<kBlocks, kThreads, 32>>>(out, kTurns + launch);
   } else if (mode == "graphs") {
-    cudaGraphExec_t graphs[] = {pair_of_nodes(out, kTurns), pair_of_nodes(out + 2 * kBlocks * kThreads, kTurns + 2)};
+    cudaGraphExec_t graphs[] = {pair_of_nodes(out, kTurns, false),
+                                pair_of_nodes(out + 2 * kBlocks * kThreads, kTurns + 2, true)};
     for (int replay = 0; replay < 2 * kReplays; replay++) CHECK(cudaGraphLaunch(graphs[replay % 2], streams[replay % 2]));
   } else if (mode == "handshake") {
     CHECK(cudaMemset(out, 0, 2 * sizeof(int)));

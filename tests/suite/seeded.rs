@@ -1,7 +1,7 @@
 //! Recordings of library kernels. They are silent as they are, and with synchronisation taken out of
 //! one cluster their findings are those of the reference checker.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use warptrace_sass::Code;
 use warptrace_schema::*;
@@ -11,7 +11,7 @@ use crate::random::{RACES, racing_lines};
 use crate::reference::Recording;
 
 /// What the reference can check in a moment.
-const MOST_ROWS: usize = 1500;
+const MOST_ROWS: usize = 2500;
 
 /// The start of the first cluster of a launch, with its rows in an order in which they could have run.
 struct Excerpt {
@@ -64,23 +64,8 @@ fn excerpts(name: &str) -> Vec<Excerpt> {
     });
     let excerpt = |(id, mut part): (u32, Part)| {
         let launch = &launches[id as usize];
-        // Without an order, all that lies between two barriers comes before what follows them.
-        let mut barriers = BTreeMap::<(u32, u32), u32>::new();
-        let mut keyed: Vec<_> = (part.events.iter())
-            .map(|row| {
-                let passed = barriers.entry((row.block, row.warp)).or_default();
-                (
-                    (
-                        row.order,
-                        std::mem::replace(passed, *passed + u32::from(row.kind == Kind::BarrierSync)),
-                    ),
-                    *row,
-                )
-            })
-            .collect();
-        keyed.sort_by_key(|row| row.0);
-        let rows = keyed.into_iter().map(|row| row.1).filter(|row| !row.kind.is_global_access());
-        part.events = rows.take(MOST_ROWS).collect();
+        part.events.retain(|row| row.order != 0 || !row.kind.is_global_access());
+        part.events = interleave(part.events);
         let own = sites.iter().filter(|site| site.kernel == launch.kernel);
         Excerpt {
             launch: Launch { id: 0, ..launch.clone() },
@@ -98,6 +83,57 @@ fn excerpts(name: &str) -> Vec<Excerpt> {
         }
     };
     all.into_iter().map(excerpt).collect()
+}
+
+/// Puts a cluster's first rows into an order in which they could have run.
+fn interleave(rows: Vec<Event>) -> Vec<Event> {
+    use Kind::*;
+    let mut warps = BTreeMap::<(u32, u32), (Vec<Event>, VecDeque<Event>)>::new();
+    rows.into_iter().for_each(|row| warps.entry((row.block, row.warp)).or_default().1.push_back(row));
+    let mut all = Vec::<Event>::new();
+    while all.len() < MOST_ROWS {
+        let turn = warps
+            .values()
+            .filter_map(|(_, left)| left.iter().map(|row| row.order).find(|&order| order != 0))
+            .min();
+        let is_ready = |&(block, warp): &(u32, u32), (done, left): &(Vec<Event>, VecDeque<Event>)| {
+            // Whether some warps have each run as many of some rows as this one, or have ended.
+            let caught_up = |among: &dyn Fn(u32, u32) -> bool, like: &dyn Fn(&&Event) -> bool| {
+                let mut others = warps.iter().filter(|(id, (_, left))| among(id.0, id.1) && !left.is_empty());
+                others.all(|(_, (theirs, _))| {
+                    theirs.iter().filter(like).count() >= done.iter().filter(like).count()
+                })
+            };
+            let Some(next) = left.front() else { return false };
+            (next.order == 0 || Some(next.order) == turn)
+                && (next.kind != ClusterWait || caught_up(&|_, _| true, &|row| row.kind == ClusterArrive))
+                && done.last().is_none_or(|last| match (last.kind, last.value) {
+                    (BarrierSync, 0) => caught_up(&|other, _| other == block, &|row| {
+                        (row.kind, row.value) == (BarrierSync, 0)
+                    }),
+                    (BarrierSync, threads) => {
+                        let same = all.iter().filter(|row| {
+                            matches!(row.kind, BarrierSync | BarrierArrive)
+                                && (row.block, row.barrier, row.value) == (block, last.barrier, threads)
+                        });
+                        let own = same.clone().filter(|row| row.order <= last.order).count();
+                        same.count() >= own.next_multiple_of(threads as usize / 32)
+                    }
+                    (WgmmaWait, _) => {
+                        caught_up(&|other, peer| (other, peer / 4) == (block, warp / 4), &|row| {
+                            row.kind == Wgmma
+                        })
+                    }
+                    _ => true,
+                })
+        };
+        let Some(&id) = warps.iter().find(|(id, warp)| is_ready(id, warp)).map(|(id, _)| id) else { break };
+        let (done, left) = warps.get_mut(&id).unwrap();
+        done.extend(left.pop_front());
+        all.extend(done.last());
+    }
+    assert!(all.len() == MOST_ROWS || warps.values().all(|(_, left)| left.is_empty()), "no warp can run");
+    all
 }
 
 impl Excerpt {
@@ -153,16 +189,7 @@ fn check(name: &str, other_gaps: &[&str]) {
             (excerpt.part.events.iter().filter(is_sync).map(|row| row.site).collect(), 0);
         for site in sites {
             let (found, expected) = excerpt.races_without(|row| row.site == site);
-            if std::env::var("V").is_ok() {
-                eprintln!(
-                    "{} {site} {:?} {} {found:?} {expected:?}",
-                    &excerpt.kernel.name[..9],
-                    excerpt.part.events.iter().find(|r| r.site == site).unwrap().kind,
-                    found == expected
-                );
-            } else {
-                assert_eq!(found, expected, "{} without site {site}", excerpt.kernel.name);
-            }
+            assert_eq!(found, expected, "{} without site {site}", excerpt.kernel.name);
             noticed += usize::from(!found.is_empty());
         }
         assert!(noticed > 0, "nothing in {} matters", excerpt.kernel.name);

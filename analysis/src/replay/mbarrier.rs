@@ -165,6 +165,8 @@ impl Cluster<'_> {
         self.check_init(index, init);
         // Before sm_90 the barrier is software, whose arrivals are not all reported.
         count = count.filter(|&count| count > 0 && is_hopper);
+        // A multicast that is not reported orders the phases of two blocks unseen.
+        count = count.filter(|_| !self.traits.unseen_loads || self.blocks.len() == 1);
         self.tally.doubt(Doubt::UnknownCounts, u64::from(count.is_none()));
         self.judge_remaining_phases(index);
         let old = &mut self.mbarriers.all[index];
