@@ -64,6 +64,7 @@ pub struct Site {
     pub row: schema::Site,
     pub op: Op,
     pub polls: bool,
+    pub drops_result: bool,
     /// The same for sites with the same source lines, which the compiler has duplicated.
     pub place: u32,
     operands: OnceLock<[Expr; 2]>,
@@ -171,16 +172,17 @@ impl<'a> Program<'a> {
                 row,
                 op,
                 polls: false,
+                drops_result: false,
                 place,
                 operands: OnceLock::new(),
                 wgmma: OnceLock::new(),
             });
         }
         let kernels = &program.kernels;
-        program
-            .sites
-            .par_iter_mut()
-            .for_each(|site| site.polls = kernels[site.row.kernel as usize].code.polls(site.row.offset));
+        program.sites.par_iter_mut().for_each(|site| {
+            let (code, offset) = (&kernels[site.row.kernel as usize].code, site.row.offset);
+            (site.polls, site.drops_result) = (code.polls(offset), code.drops_result(offset));
+        });
         for site in program.sites.iter().filter(|site| site.polls && site.scope().is_none()) {
             program.kernels[site.row.kernel as usize].traits.polls = true;
         }

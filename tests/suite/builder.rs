@@ -37,6 +37,7 @@ const NOP: u128 = 0x000fe400_00000000_00000000_00007918;
 const MEMBAR_BLOCK: u128 = 0x000fec00_00000000_00000000_00007992;
 const MEMBAR_GPU: u128 = 0x000fec00_00002000_00000000_00007992;
 const INVALIDATE_CACHE: u128 = 0x000fe800_02000000_00000000_ff00798f;
+const REDUCE: u128 = 0x000fe200_0c10e188_00000005_0200798e;
 const BULK_COMMIT: u128 = 0x0007e200_00000000_00000000_000079b7;
 /// An init from UR34 and UR35, and an arrival that expects R6 bytes.
 const INIT: u128 = 0x000ea200_08000100_00000022_093f75b2;
@@ -164,6 +165,12 @@ impl Builder {
 
     pub fn atomic(self, by: Lanes, address: u64, scope: u32) -> Self {
         self.access(by, [Kind::SharedAtomic, Kind::GlobalAtomic], address, scope)
+    }
+
+    /// A global atomic whose result is not used. All of them have one source line.
+    pub fn reduction(mut self, by: Lanes, address: u64) -> Self {
+        let operand = self.operand(by, address, 4, |lane| 4 * lane as u64);
+        self.row_at(by, REDUCE, Event { kind: Kind::GlobalAtomic, flags: GPU_SCOPE, ..operand })
     }
 
     /// Changes the last row.
@@ -313,7 +320,13 @@ impl Builder {
         }
         let code = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         let sites = self.rows.iter().map(|row| {
-            let line = if (row.kind, row.value) == (Kind::BarrierSync, 0) { u32::MAX } else { row.site + 1 };
+            let line = if (row.kind, row.value) == (Kind::BarrierSync, 0) {
+                u32::MAX
+            } else if words[row.site as usize] == REDUCE {
+                u32::MAX - 1
+            } else {
+                row.site + 1
+            };
             (
                 row.site,
                 Site { id: row.site, offset: 16 * row.site, file: "test.cu".into(), line, ..Site::default() },

@@ -5,6 +5,7 @@
 //! from the recorded parities alone, where the analysis counts arrivals.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::iter::once;
 use std::ops::Range;
 
 use warptrace_sass::{Blind, Code, Op, Scope};
@@ -13,6 +14,10 @@ use warptrace_schema::{Event, Kind, Launch, Pattern, TensorBox, flags, lanes};
 /// Block, warp and lane.
 type Thread = (u32, u32, usize);
 type Node = usize;
+/// A cluster, or none for global memory, and the number of a 16-byte chunk there.
+type Chunk = (Option<u32>, u64);
+/// A warp's row at a barrier, and its lanes' nodes.
+type Arrival = (Event, Vec<Node>);
 
 /// One launch, with its rows in an order in which they could have run. Patterns and boxes count from 1.
 pub struct Recording<'a> {
@@ -73,15 +78,15 @@ struct Graph {
     reach: Vec<Vec<u64>>,
     lanes: BTreeMap<Thread, Lane>,
     accesses: Vec<Access>,
-    /// By cluster, or none for global memory, and 16-byte chunk: accesses with their bytes.
-    chunks: BTreeMap<(Option<u32>, u64), Vec<(usize, u16)>>,
+    /// Accesses, with their bytes of the chunk.
+    chunks: BTreeMap<Chunk, Vec<(usize, u16)>>,
     /// By block: the arrivals at each whole-block barrier, the barriers that each thread has passed, and exits.
     syncthreads: BTreeMap<(u32, usize), Vec<Node>>,
     passed: BTreeMap<Thread, usize>,
     exits: BTreeMap<u32, Vec<Node>>,
     joins: BTreeMap<(u32, usize), Node>,
     /// By block and id: the warps at a named barrier or at the cluster's, and whether each waits.
-    gathering: BTreeMap<(u32, u32), Vec<(Event, Vec<Node>)>>,
+    gathering: BTreeMap<(u32, u32), Vec<Arrival>>,
     cluster_arrivals: Vec<Node>,
     /// By cluster and address: the last parity seen, and the phases.
     mbarriers: BTreeMap<(u32, u64), (u32, Vec<Phase>)>,
@@ -357,7 +362,7 @@ impl Recording<'_> {
                     };
                     graph.access(
                         (!is_global).then_some(cluster),
-                        [address..address + u64::from(row.size)],
+                        once(address..address + u64::from(row.size)),
                         access,
                     );
                     let flag = if is_global { address } else { address | u64::from(cluster) << 32 };
@@ -433,7 +438,7 @@ impl Recording<'_> {
                         ..described()
                     };
                     let access =
-                        graph.access(Some(cluster), [address..address + u64::from(row.size)], access);
+                        graph.access(Some(cluster), once(address..address + u64::from(row.size)), access);
                     graph.lane(thread).copies.push(access);
                 }
             }
@@ -445,10 +450,8 @@ impl Recording<'_> {
                 for &thread in threads {
                     let (node, lane) = (graph.step(thread, &[]), graph.lane(thread));
                     let covered = lane.commits.iter().rev().nth(row.value as usize).copied().unwrap_or(0);
-                    lane.copies[..covered]
-                        .to_vec()
-                        .into_iter()
-                        .for_each(|copy| graph.accesses[copy].ends.push(node));
+                    let copies = lane.copies[..covered].to_vec();
+                    copies.into_iter().for_each(|copy| graph.accesses[copy].ends.push(node));
                 }
             }
             MbarrierInit => {

@@ -186,6 +186,26 @@ fn blocks_hand_over_with_a_fence_on_each_side() {
 }
 
 #[test]
+fn a_long_run_of_reductions_is_released_by_a_fence_after_its_last() {
+    let warp = Builder::new(2, 1).live(0, 0);
+    let reduce = |trace: Builder, turns: std::ops::Range<u64>| {
+        turns.fold(trace, |trace, turn| trace.reduction(warp, GLOBAL + 128 * turn))
+    };
+    let read = |trace: Builder| {
+        let flagged =
+            trace.syncwarp(warp).atomic(T0, FLAG, GPU_SCOPE).atomic(PEER, FLAG, GPU_SCOPE).tick(PEER);
+        flagged.fence(PEER, GPU_SCOPE).load(PEER, GLOBAL + 128 * 9)
+    };
+    assert_rules(read(reduce(Builder::new(2, 1), 0..10).fence(warp, GPU_SCOPE)), []);
+    assert_rules(
+        read(reduce(reduce(Builder::new(2, 1), 0..9).fence(warp, GPU_SCOPE), 9..10)),
+        ["missing-release"],
+    );
+    assert_rules(read(reduce(Builder::new(2, 1), 0..10)), ["missing-release"]);
+    assert_rules(reduce(Builder::new(2, 1), 0..10).load(PEER, GLOBAL + 128 * 10), []);
+}
+
+#[test]
 fn a_read_acquires_only_releases_that_it_may_have_seen() {
     let release = |trace: Builder| trace.store(T0, GLOBAL).fence(T0, GPU_SCOPE).atomic(T0, FLAG, GPU_SCOPE);
     let acquire = |trace: Builder| trace.atomic(PEER, FLAG, GPU_SCOPE).fence(PEER, GPU_SCOPE);

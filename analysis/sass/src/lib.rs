@@ -11,6 +11,7 @@
 mod between;
 mod bits;
 mod effects;
+mod expr;
 mod flow;
 mod inputs;
 mod instruction;
@@ -25,9 +26,9 @@ mod wgmma;
 use std::sync::OnceLock;
 
 pub use between::{Blind, Step};
+pub use expr::Expr;
 pub use inputs::Env;
 pub use op::{Op, Scope};
-pub use value::Expr;
 pub use wgmma::{Tile, Wgmma};
 
 use effects::Writes;
@@ -57,6 +58,19 @@ impl Code {
     /// The instruction that starts at `offset`, or [`Op::Other`] if none does.
     pub fn op(&self, offset: u32) -> Op {
         self.index(offset).map_or(Op::Other, |at| self.instruction(at).op())
+    }
+
+    /// Whether the instruction at `offset` is a global atomic that hands no value back.
+    pub fn drops_result(&self, offset: u32) -> bool {
+        self.index(offset).map(|at| self.instruction(at)).is_some_and(|instruction| {
+            match instruction.operation() {
+                // RED, for integers and for floats.
+                0x18e | 0x1a6 => true,
+                // ATOM and ATOMG, into the zero register.
+                0x18a | 0x1a2 | 0x1a3 | 0x1a8 => instruction.field(16, 8) == 255,
+                _ => false,
+            }
+        })
     }
 
     /// Every instruction with its offset, in address order.

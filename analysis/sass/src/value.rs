@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::bits::{Binary, Bits};
-use crate::inputs::{Env, Input};
+use crate::inputs::Input;
 
 /// Evaluation gives up if it has not settled after this many sweeps. A loop counter takes about 32.
 const MAX_SWEEPS: usize = 160;
@@ -190,48 +190,4 @@ pub fn known_bits(nodes: &[Node], special: impl Fn(&Node, &[Option<Bits>]) -> Op
     };
     let values = settle(nodes, step, Bits::either).unwrap_or_else(|| vec![None; nodes.len()]);
     values.into_iter().map(|bits| bits.unwrap_or(Bits::UNKNOWN)).collect()
-}
-
-/// An operand of an instruction, as a function of the launch and the thread.
-#[derive(Clone, Debug)]
-pub struct Expr {
-    nodes: Vec<Node>,
-    root: Id,
-}
-
-impl Expr {
-    pub(crate) fn unknown() -> Expr {
-        Expr { nodes: vec![Node::UnknownWord], root: Id(0) }
-    }
-
-    pub(crate) fn new(graph: Graph, root: Id) -> Expr {
-        match known_bits(&graph.nodes, |_, _| None)[root.0].value() {
-            Some(value) => Expr { nodes: vec![Node::Constant(value)], root: Id(0) },
-            None => Expr { nodes: graph.nodes, root },
-        }
-    }
-
-    /// The value, if it is the same for every launch and thread.
-    pub fn constant(&self) -> Option<u32> {
-        if let Node::Constant(value) = self.nodes[self.root.0] { Some(value) } else { None }
-    }
-
-    /// The value each time that this thread runs the instruction, or `None` if that is unknown or varies.
-    pub fn eval(&self, env: &Env) -> Option<u32> {
-        self.constant().or_else(|| {
-            let as_thread = |thread, warp: Option<&[Bits]>| {
-                known_bits(&self.nodes, |node, _| match node {
-                    Node::Input(input) => input.read(&Env { thread, ..*env }).map(Bits::exactly),
-                    Node::Warp(id) => warp.map(|warp| warp[id.0]),
-                    _ => None,
-                })
-            };
-            // What one lane hands to its warp is known as far as all the warp's lanes agree on it.
-            let shares = self.nodes.iter().any(|node| matches!(node, Node::Warp(_)));
-            let lanes = env.warp().filter(|_| shares).map(|thread| as_thread(thread, None));
-            let warp =
-                lanes.reduce(|all, lane| all.into_iter().zip(lane).map(|(a, b)| a.either(b)).collect());
-            as_thread(env.thread, warp.as_deref())[self.root.0].value()
-        })
-    }
 }

@@ -33,6 +33,7 @@ pub struct Reading {
 
 impl Cluster<'_> {
     pub(super) fn release_fence(&mut self, w: usize, lanes: u32, scope: Scope) {
+        self.end_reductions(w);
         let (across, warp) = (self.watch.is_some() && scope >= Scope::Gpu, &mut self.warps[w]);
         let own = warp.past();
         warp.update(lanes, |lanes, clock| {

@@ -128,7 +128,7 @@ impl Cluster<'_> {
     }
 
     pub(super) fn global_access(&mut self, context: &mut Context, w: usize, event: &Event) {
-        if !self.follows_flags() {
+        if !self.follows_flags() || self.gather_reduction(context, w, event) {
             return;
         }
         let scope = access::scope(self.program, event);
@@ -144,11 +144,12 @@ impl Cluster<'_> {
             );
         }
         let Some(scope) = scope else { return };
+        let reads = event.kind != Kind::GlobalStore && !self.is_reduction(event);
         for (lane, address) in context.file.addresses(event.address, event.pattern, event.mask) {
             if event.kind != Kind::GlobalLoad {
                 self.strong_write(w, event, 1 << lane, address, scope);
             }
-            if event.kind != Kind::GlobalStore {
+            if reads {
                 self.strong_read(w, event, address, scope);
             }
         }

@@ -21,6 +21,7 @@ mod memory;
 pub mod phases;
 pub mod pieces;
 mod quiet;
+mod reductions;
 mod schedule;
 pub mod shadow;
 pub mod silent;
@@ -127,6 +128,7 @@ impl<'a> Cluster<'a> {
     /// Judges what only the end can tell, and adds what was found to `tally`.
     pub fn finish(mut self, tally: &mut Tally) -> Option<Watch<'a>> {
         if self.watch.is_some() {
+            (0..self.warps.len()).for_each(|w| self.end_reductions(w));
             self.tally = Tally { defects: std::mem::take(&mut self.tally.defects), ..Tally::default() };
         } else if !self.traits.unseen_arrivals {
             self.judge_divergence();
@@ -149,6 +151,9 @@ impl<'a> Cluster<'a> {
         use Kind::*;
         self.warps[w].time += 1;
         self.warps[w].spinning = event.repeats > 0;
+        if self.warps[w].reductions.is_some() {
+            self.interrupt_reductions(w, event);
+        }
         self.catch_up(context, w, event);
         match event.kind {
             BlockExit => self.exit(w, event.mask),

@@ -26,12 +26,20 @@ pub struct Piece {
 /// Pieces, each with its line's distance from a first line.
 pub type Shape = Arc<[(i64, Piece)]>;
 
-fn bits(offset: u64, size: u64) -> u128 {
+/// Some bytes of a line, one bit each.
+pub fn bits(offset: u64, size: u64) -> u128 {
     u128::MAX.unbounded_shr(128 - size.min(128) as u32) << offset
 }
 
 impl Piece {
     const EMPTY: Self = Self { bytes: [0; 2], offsets: [0; 32], lanes: 0, size: 0, collides: false };
+
+    /// Bytes that some lanes have all together.
+    pub fn shared_by(lanes: u32, bytes: u128) -> Self {
+        let mut piece = Self { lanes, ..Self::EMPTY };
+        piece.set_bytes(bytes);
+        piece
+    }
 
     #[inline(always)]
     pub fn bytes(&self) -> u128 {
@@ -79,7 +87,7 @@ pub fn of_spans(spans: impl IntoIterator<Item = Span>) -> Vec<(i64, Piece)> {
         for line in span.start / LINE..=(span.end - 1) / LINE {
             let part = span.intersection(Span::new(line * LINE, LINE));
             if pieces.last().is_none_or(|last| last.0 != line as i64) {
-                pieces.push((line as i64, Piece { lanes: u32::MAX, ..Piece::EMPTY }));
+                pieces.push((line as i64, Piece::shared_by(u32::MAX, 0)));
             }
             let (_, piece) = pieces.last_mut().expect("one was just added");
             piece.set_bytes(piece.bytes() | bits(part.start % LINE, part.len()));

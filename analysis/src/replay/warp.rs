@@ -33,6 +33,7 @@ pub struct Warp {
     /// Whether its latest row is a loop that spins.
     pub spinning: bool,
     pub queues: Option<Box<Queues>>,
+    pub(super) reductions: Option<Box<super::reductions::Run>>,
 }
 
 /// What a warp's lanes know of themselves without a clock.
@@ -80,6 +81,7 @@ impl Warp {
             reading: Vec::new(),
             spinning: false,
             queues: None,
+            reductions: None,
         }
     }
 

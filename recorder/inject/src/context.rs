@@ -1,5 +1,6 @@
 //! Contexts and modules: each context gets rings and the patches, and each module is patched as it loads.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -76,7 +77,7 @@ impl Library {
         self.host_event(thread, event(HostKind::ModuleLoad, context, module, cubin.len() as u64));
         self.channel.send(&Message::Module { module, cubin: Cubin(cubin.to_vec()) });
         let mut patches = self.contexts.patches.lock().unwrap();
-        if !patches.contains_key(&context) {
+        if let Entry::Vacant(entry) = patches.entry(context) {
             let Some((Patches { cubin, instructions }, _)) =
                 self.channel.ask(&Message::NeedPatches { module })
             else {
@@ -89,7 +90,7 @@ impl Library {
             }
             // The API does not say that it copies them.
             std::mem::forget(cubin);
-            patches.insert(context, instructions);
+            entry.insert(instructions);
         }
         if let Err(cause) = self.sanitizer.patch(module, &patches[&context]) {
             self.channel.lost(cause);

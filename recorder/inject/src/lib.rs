@@ -53,9 +53,8 @@ thread_local! {
 /// The driver calls this once, when the program first uses CUDA.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    match catch_unwind(start) {
-        Ok(Err(cause)) => eprintln!("warptrace: this process is not recorded: {cause}"),
-        Ok(Ok(())) | Err(_) => {}
+    if let Ok(Err(cause)) = catch_unwind(start) {
+        eprintln!("warptrace: this process is not recorded: {cause}");
     }
     1
 }

@@ -49,7 +49,7 @@ macro_rules! layout {
         constants { $(#[doc = $doc:literal] $name:ident = $value:expr;)+ }
     ) => {
         $(#[doc = $about] pub const $field: Field = Field { word: $word, shift: $shift, bits: $bits };
-        const _: () = assert!($shift + $bits <= 64 - $word % 2, "a field overlaps the stamp");)+
+        const _: () = assert!($shift + $bits + $word % 2 < 65, "a field overlaps the stamp");)+
         $(#[doc = $doc] pub const $name: usize = $value;)+
 
         /// The `#define`s that give the patches this layout, the kinds and the flags.

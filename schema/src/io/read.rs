@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
 use super::{BATCH_ROWS, Error, MANIFEST, Part, Result, Table, at, part_path};
 use crate::{Event, FORMAT, Manifest, PartInfo};
@@ -126,7 +128,16 @@ impl Trace {
             let options =
                 ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
             let metadata = ArrowReaderMetadata::try_new(found.metadata().clone(), options)?;
-            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+            let empty = empty_columns(found.metadata());
+            let is_read = |name: &str| {
+                columns
+                    .iter()
+                    .any(|column| column.name == name && !(column.layout.nullable && empty.contains(&name)))
+            };
+            let roots = (0..).zip(found.schema().fields()).filter(|(_, field)| is_read(field.name()));
+            let projection = ProjectionMask::roots(found.parquet_schema(), roots.map(|root| root.0));
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+                .with_projection(projection);
             let exact = CastOptions { safe: false, ..CastOptions::default() };
             rows.reserve(count as usize);
             for batch in reader.with_batch_size(BATCH_ROWS).build()? {
@@ -135,7 +146,7 @@ impl Trace {
                     return Err("it holds more rows than its footer says".into());
                 }
                 rows.resize(start + batch.num_rows(), T::default());
-                for column in &columns {
+                for column in columns.iter().filter(|column| is_read(column.name)) {
                     let name = column.name;
                     let array =
                         batch.column_by_name(name).ok_or_else(|| format!("the column {name} is missing"))?;
@@ -154,4 +165,16 @@ impl Trace {
             }
         })
     }
+}
+
+/// The columns whose statistics show nothing but nulls.
+fn empty_columns(file: &ParquetMetaData) -> Vec<&str> {
+    let is_empty = |chunk: &ColumnChunkMetaData| {
+        chunk.statistics().and_then(|counts| counts.null_count_opt()) == Some(chunk.num_values() as u64)
+    };
+    let columns = file.file_metadata().schema_descr().columns().iter().enumerate();
+    columns
+        .filter(|(index, _)| file.row_groups().iter().all(|group| is_empty(group.column(*index))))
+        .map(|(_, column)| column.name())
+        .collect()
 }

@@ -118,6 +118,11 @@ fn encode<T: Table>(rows: &[T]) -> parquet::errors::Result<Vec<u8>> {
         .set_data_page_row_count_limit(usize::MAX);
     let mut fields = Vec::new();
     for column in &columns {
+        // A count of nulls lets readers skip a column that holds nothing else.
+        if column.layout.nullable {
+            properties =
+                properties.set_column_statistics_enabled(column.name.into(), EnabledStatistics::Chunk);
+        }
         match &column.layout.data_type {
             DataType::Dictionary(..) | DataType::Utf8 => {
                 properties = properties.set_column_dictionary_enabled(column.name.into(), true);
