@@ -1,8 +1,8 @@
 """Records the datasets again: every case, the demo and the small workloads. It needs an sm_90 GPU and PyTorch.
 
-    python3 datasets/record.py [--warptrace COMMAND] [--output FOLDER] [CASE...]
+    python3 datasets/record.py [--warptrace COMMAND] [--sanitizer-lib PATH] [--output FOLDER] [CASE...]
 
-Given cases, it records only those. Options that it does not know go to `warptrace record`.
+Given cases, it records only those.
 """
 
 import argparse
@@ -44,12 +44,17 @@ def record(recorder: list[str], program: list[str], folder: Path, trace: Path, s
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--warptrace", default="warptrace")
+    parser.add_argument("--sanitizer-lib", type=Path)
     parser.add_argument("--output", type=Path, default=ROOT / "datasets")
     parser.add_argument("cases", nargs="*")
-    arguments, options = parser.parse_known_args()
+    arguments = parser.parse_args()
+    options = ["--sanitizer-lib", str(arguments.sanitizer_lib.resolve())] if arguments.sanitizer_lib else []
     warptrace = os.path.abspath(shutil.which(arguments.warptrace) or sys.exit(f"cannot run {arguments.warptrace}"))
     recorder = [warptrace, "record", *options]
-    cases = arguments.cases or sorted(path.stem for path in (ROOT / "tests/cases").glob("*.cu"))
+    known = sorted(path.stem for path in (ROOT / "tests/cases").glob("*.cu"))
+    cases = arguments.cases or known
+    if unknown := set(cases) - set(known):
+        parser.error(f"tests/cases has no {', '.join(sorted(unknown))}")
 
     # Traces hold the paths of their sources and programs, so these are built away from the checkout.
     with tempfile.TemporaryDirectory(prefix="warptrace-") as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
