@@ -53,6 +53,8 @@ pub struct Traits {
     pub untraced_bytes: bool,
     /// `bar.arrive` that the library does not report, without which nothing can be ordered.
     pub unseen_arrivals: bool,
+    /// `cp.async.mbarrier.arrive`, ahead of which the library reports an arrival that no instruction makes.
+    pub false_arrivals: bool,
     /// Writes to global memory that leave no event.
     pub unseen_stores: bool,
     /// Writes to shared memory that leave no event.
@@ -89,6 +91,7 @@ impl Traits {
                 Op::Wgmma => self.proxy_reads = true,
                 Op::MbarExpect | Op::MbarCompleteTx => self.untraced_bytes = true,
                 Op::TensorLoad if older => (self.untraced_bytes, self.unseen_loads) = (true, true),
+                Op::CopyArrive { .. } if older => self.false_arrivals = true,
                 Op::BarArrive if older => self.unseen_arrivals = true,
                 Op::TensorStore => self.unseen_stores = true,
                 Op::GridWait => self.grid_wait = true,

@@ -184,6 +184,9 @@ impl Cluster<'_> {
     }
 
     pub(super) fn mbarrier_arrive(&mut self, w: usize, event: &Event) {
+        if self.traits.false_arrivals && !matches!(self.program.site(event.site).op, Op::MbarArrive { .. }) {
+            return;
+        }
         let once = event.flags & (flags::UNIFORM | flags::PER_LANE) == flags::UNIFORM;
         let arriving = if once { event.mask & event.mask.wrapping_neg() } else { event.mask };
         let expects = self.program.site(event.site).op == Op::MbarArrive { expects: true };
