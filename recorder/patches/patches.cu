@@ -57,6 +57,9 @@ enum { READ = 1, WRITE = 2, SYSTEM_ATOMIC = 4, PREFETCH = 8, BLOCK_SCOPES = 16 |
 
 // The kinds of a space's load, store and atomic follow one another.
 INLINE int access(void* data, u64 pc, u32 load, u64 address, u32 size, u32 flags, const void* value) {
+  // After the patch for a generic access, library 13.0 may run another space's too. That one's arguments
+  // are junk, and the first's result of 0 is the low half of its data.
+  if (!FULL && !(u32)(u64)data) return 0;
   return record(data, [&](u32 mask) {
     u32 how = flags & REDUCTION ? READ | WRITE : flags & (READ | WRITE);
     u32 scope = flags & (SYSTEM_ATOMIC | SYSTEM_SCOPE) ? 4 : flags & GPU_SCOPE ? 3 : flags & BLOCK_SCOPES ? 1 : 0;

@@ -6,7 +6,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent.parent
-SOURCES = ["tests/programs/counts.cu", "tests/programs/cub.cu", "bench/workloads/kernels.cu"]
+SOURCES = [
+    "tests/programs/counts.cu",
+    "tests/programs/cub.cu",
+    "tests/cases/barrier_count_too_high.cu",
+    "bench/workloads/kernels.cu",
+]
 
 
 @pytest.fixture(scope="session")
