@@ -101,7 +101,7 @@ impl Feed {
             ..Launch::default()
         };
         self.send(Message::Launch {
-            launch: Launch { grid_x: blocks, block_x: threads, recorded: true, ..ones },
+            launch: Launch { seq: 1, grid_x: blocks, block_x: threads, recorded: true, ..ones },
             tag,
         });
     }

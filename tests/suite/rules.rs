@@ -186,6 +186,19 @@ fn blocks_hand_over_with_a_fence_on_each_side() {
 }
 
 #[test]
+fn order_within_a_block_can_pass_through_another_block() {
+    let reader = Lanes { warp: 1, ..T0 };
+    let relay = |acquired: u64| {
+        let trace = Builder::new(2, 2).store(T0, GLOBAL).fence(T0, GPU_SCOPE).atomic(T0, FLAG, GPU_SCOPE);
+        let trace =
+            trace.atomic(PEER, acquired, GPU_SCOPE).fence(PEER, GPU_SCOPE).atomic(PEER, FLAG + 8, GPU_SCOPE);
+        trace.atomic(reader, FLAG + 8, GPU_SCOPE).fence(reader, GPU_SCOPE).load(reader, GLOBAL)
+    };
+    assert_rules(relay(FLAG), []);
+    assert_rules(relay(FLAG + 16), ["global-race"]);
+}
+
+#[test]
 fn a_long_run_of_reductions_is_released_by_a_fence_after_its_last() {
     let warp = Builder::new(2, 1).live(0, 0);
     let reduce = |trace: Builder, turns: std::ops::Range<u64>| {

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use warptrace_schema::{Launch, Result, volume};
 
-use super::watch::{Log, Touch, Write};
+use super::watch::{Log, Suspect, Touch, Write};
 use super::{Contested, Details, Watch};
 use crate::access::Class;
 use crate::defect::{Doubt, Key, Scene, Tally, Who};
@@ -58,8 +58,14 @@ impl<'a> Pass for Replayer<'a> {
                 (&self.program.launches[chunk.launch.id as usize], (chunk.launch.id, chunk.cluster));
             let Some(contested) = self.contested.get(&launch.id) else { continue };
             let logs = output.logs.entry(launch.id).or_default();
+            let relays = self.program.kernel_of(launch).traits.fences && launch.grid() != launch.cluster();
             let new = || {
-                Cluster::new(self.program, launch, chunk.cluster, Some(Watch::new(contested, chunk.cluster)))
+                Cluster::new(
+                    self.program,
+                    launch,
+                    chunk.cluster,
+                    Some(Watch::new(contested, chunk.cluster, relays)),
+                )
             };
             let mut cluster = open.remove(&key).unwrap_or_else(new);
             cluster.run(chunk, scratch);
@@ -124,7 +130,7 @@ pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mu
             found.collect::<Vec<_>>().into_iter().for_each(|found| tally.merge(found));
         },
     )?;
-    // A cluster that never finished has had its own races found, and is compared with no other.
+    // A cluster that never finished is compared with no other, so its suspects stay open.
     open.into_iter().flat_map(FxHashMap::into_values).for_each(|cluster| drop(cluster.finish(tally)));
     Ok(())
 }
@@ -146,6 +152,7 @@ struct Comparison<'a> {
 
 fn compare(program: &Program, launch: &Launch, mut logs: Vec<Log>) -> Tally {
     logs.par_iter_mut().for_each(|log| log.writes.sort_by_key(|write| write.address));
+    let suspects: Vec<_> = logs.iter_mut().map(|log| std::mem::take(&mut log.suspects)).collect();
     let mut releases = FxHashMap::<_, Vec<_>>::default();
     for (write, log) in logs.iter().flat_map(|log| log.writes.iter().map(move |write| (write, log))) {
         if !write.narrow && !write.clock.gpu.is_empty() {
@@ -166,7 +173,9 @@ fn compare(program: &Program, launch: &Launch, mut logs: Vec<Log>) -> Tally {
         comparison.line(line, &mut tally);
         tally
     });
-    found.reduce(Tally::default, |mut all, more| {
+    let judged =
+        suspects.into_par_iter().zip(&logs).map(|(suspects, log)| comparison.suspects(suspects, log));
+    found.chain(judged).reduce(Tally::default, |mut all, more| {
         all.merge(more);
         all
     })
@@ -271,6 +280,22 @@ impl Comparison<'_> {
             }
             kept[class as usize].push((new, bytes));
         }
+    }
+
+    fn suspects(&self, suspects: Vec<Suspect>, log: &Log) -> Tally {
+        let (mut tally, mut steps) = (Tally::default(), 0);
+        tally.doubt(Doubt::AssumedOrder, log.unjudged);
+        for Suspect { touches, bytes, found } in suspects {
+            let [first, second] =
+                touches.each_ref().map(|touch| Placed { touch, log, seen: touch.latest_seen() });
+            steps = steps.max(0) + STEPS_PER_TOUCH;
+            match self.ordered(first, second, bytes, &mut steps) {
+                Some(true) => {}
+                Some(false) => tally.merge(found),
+                None => tally.doubt(Doubt::AssumedOrder, 1),
+            }
+        }
+        tally
     }
 
     /// Whether `first` happens before `second`; nothing if that cannot be told.

@@ -7,16 +7,18 @@ use warptrace_sass::Scope;
 use warptrace_schema::Event;
 
 use super::Contested;
+use crate::defect::Tally;
 use crate::program::SiteId;
 use crate::ranges::{ByteSet, Span};
 use crate::replay::clock::{Actor, Clock, Epoch};
 use crate::replay::flags::Reading;
 use crate::replay::pieces::{LINE, Piece};
-use crate::replay::shadow::Access;
+use crate::replay::shadow::{Access, Conflict, Entry};
 use crate::replay::warp::Past;
 
 const MOST_LOCATIONS: usize = 1 << 10;
 const MOST_WRITES: usize = 1 << 14;
+const MOST_SUSPECTS: usize = 1 << 8;
 const MOST_TOUCHES: usize = 1 << 20;
 
 /// An access to bytes that another cluster touches too.
@@ -61,12 +63,23 @@ pub struct Location {
     pub narrow: bool,
 }
 
+/// Two accesses of one cluster that race, unless they are ordered by way of other clusters.
+pub struct Suspect {
+    pub touches: [Touch; 2],
+    pub bytes: u128,
+    /// The finding, should they race.
+    pub found: Tally,
+}
+
 #[derive(Default)]
 pub struct Log {
     pub cluster: u32,
     pub touches: Vec<Touch>,
     pub writes: Vec<Write>,
     pub locations: Vec<Location>,
+    pub suspects: Vec<Suspect>,
+    /// How many more there were.
+    pub unjudged: u64,
     /// Whether it synchronised more than was logged.
     pub overflowed: bool,
     /// How many touches were left out.
@@ -76,6 +89,8 @@ pub struct Log {
 pub struct Watch<'a> {
     pub contested: &'a ByteSet,
     between: &'a ByteSet,
+    /// Whether other clusters can matter, so that flags are logged.
+    follows: bool,
     pub log: Log,
     locations: FxHashMap<(u64, bool), Actor>,
     /// The latest touch of a line from a site by an actor, since the last strong write.
@@ -88,11 +103,13 @@ fn ticket(event: &Event) -> u32 {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(contested: &'a Contested, cluster: u32) -> Self {
+    /// `relays` says whether the launch has both fences and several clusters.
+    pub fn new(contested: &'a Contested, cluster: u32, relays: bool) -> Self {
         let log = Log { cluster, ..Log::default() };
         Self {
             contested: &contested.all,
             between: &contested.between,
+            follows: relays || !contested.between.is_empty(),
             log,
             locations: Default::default(),
             latest: Default::default(),
@@ -147,7 +164,7 @@ impl<'a> Watch<'a> {
         lanes: u32,
     ) {
         // A write before which the cluster has touched nothing shared can only pass on what it has read.
-        if self.between.is_empty() || (self.log.touches.is_empty() && clock.gpu.is_empty()) {
+        if !self.follows || (self.log.touches.is_empty() && clock.gpu.is_empty()) {
             return;
         }
         self.latest.clear();
@@ -167,10 +184,38 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Whether an access with this clock may have learnt, through other clusters, of one that went before.
+    pub fn may_be_relayed(&self, clock: &Clock) -> bool {
+        !clock.seen.is_empty() && !self.log.writes.is_empty()
+    }
+
+    /// Keeps a conflict for the comparison between clusters, if there is room.
+    pub fn suspect(&mut self, conflict: &Conflict, clock: &Arc<Clock>, found: Tally) {
+        let (line, bytes) = (conflict.address / LINE, 1 << (conflict.address % LINE));
+        let touch = |entry: Entry, lanes, clock| Touch {
+            line,
+            piece: entry.piece,
+            access: entry.access,
+            lanes,
+            clock,
+            ticket: u32::MAX,
+            writes_before: 0,
+        };
+        let touches = [
+            touch(conflict.old, conflict.old_lanes, Arc::default()),
+            touch(conflict.new, conflict.new_lanes, clock.clone()),
+        ];
+        if self.log.suspects.len() < MOST_SUSPECTS {
+            self.log.suspects.push(Suspect { touches, bytes, found });
+        } else {
+            self.log.unjudged += 1;
+        }
+    }
+
     /// The location of a read, and the ticket up to which it may have seen writes.
     pub fn read(&mut self, read: &Reading, next: &Event) -> Option<(Actor, u32)> {
         let (address, narrow, locations) = (read.address, read.scope < Scope::Gpu, &mut self.log.locations);
-        if self.between.is_empty() {
+        if !self.follows {
             return None;
         } else if locations.len() >= MOST_LOCATIONS && !self.locations.contains_key(&(address, narrow)) {
             self.log.overflowed = true;

@@ -7,7 +7,7 @@
 use warptrace_schema::{Direction, Ending, Memory};
 
 use super::{Common, Item, Tables};
-use crate::defect::{At, Key, Scene, Tally};
+use crate::defect::{At, Doubt, Key, Scene, Tally};
 use crate::global::Questions;
 use crate::program::Program;
 use crate::ranges::{ByteMap, ByteSet, Span};
@@ -168,6 +168,8 @@ pub fn check(
                 }
             }
             Item::Memcpy(_) | Item::Memset(_) => {
+                let is_cut = tables.operands(*item).into_iter().any(|rows| rows.is_too_long());
+                tally.doubt(Doubt::UnknownFootprints, is_cut.into());
                 let on_device = match if let Item::Memcpy(index) = *item {
                     tables.memcpys[index].direction
                 } else {

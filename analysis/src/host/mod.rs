@@ -80,11 +80,20 @@ impl Rows {
         }
     }
 
+    fn is_dense(self) -> bool {
+        let [(rows, pitch), (slices, slice)] = self.steps;
+        (rows <= 1 || pitch == self.first.len())
+            && (slices <= 1 || slice == rows.max(1).saturating_mul(self.first.len()))
+    }
+
+    /// Whether [`Self::spans`] leaves rows out.
+    fn is_too_long(self) -> bool {
+        !self.is_dense() && self.steps[0].0.max(1).saturating_mul(self.steps[1].0.max(1)) > MOST_ROWS
+    }
+
     fn spans(self) -> Vec<Span> {
         let [(rows, pitch), (slices, slice)] = self.steps.map(|(count, stride)| (count.max(1), stride));
-        if (rows == 1 || pitch == self.first.len())
-            && (slices == 1 || slice == rows.saturating_mul(self.first.len()))
-        {
+        if self.is_dense() {
             return vec![self.hull()];
         }
         let offset = |index: u64| {

@@ -15,8 +15,25 @@ pub fn name_address(address: u64) -> String {
 }
 
 impl Cluster<'_> {
+    /// Reports a conflict, unless other clusters have a say in it.
     #[cold]
-    pub(super) fn report_conflict(&mut self, conflict: Conflict) {
+    pub(super) fn report_or_suspect(&mut self, conflict: Conflict) {
+        let warp = &self.warps[usize::from(conflict.new.access.issuer)];
+        let mut clocks = warp.clocks(conflict.new_lanes).map(|(_, clock)| clock);
+        let relayed =
+            self.watch.as_ref().and_then(|watch| clocks.find(|clock| watch.may_be_relayed(clock))).cloned();
+        drop(clocks);
+        let Some(clock) = relayed else { return self.report_conflict(conflict) };
+        let others = std::mem::take(&mut self.tally);
+        self.report_conflict(conflict);
+        let found = std::mem::replace(&mut self.tally, others);
+        if let Some(watch) = &mut self.watch {
+            watch.suspect(&conflict, &clock, found);
+        }
+    }
+
+    #[cold]
+    fn report_conflict(&mut self, conflict: Conflict) {
         let Conflict { old, old_lanes, new, new_lanes, address, unfenced } = conflict;
         let threads = old.access.agent == Agent::Thread && new.access.agent == Agent::Thread;
         if threads && self.memory.polled.contains(&(address & !3)) {

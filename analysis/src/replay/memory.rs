@@ -261,7 +261,7 @@ impl Cluster<'_> {
         access: &Access,
         found: Vec<super::shadow::Conflict>,
     ) {
-        found.into_iter().for_each(|conflict| self.report_conflict(conflict));
+        found.into_iter().for_each(|conflict| self.report_or_suspect(conflict));
         if self.watch.is_some() {
             return;
         }

@@ -81,6 +81,7 @@ pub struct Viewer<'a> {
 }
 
 /// Two accesses that share a byte, and what is wrong between them.
+#[derive(Clone, Copy)]
 pub struct Conflict {
     pub old: Entry,
     pub old_lanes: u32,
