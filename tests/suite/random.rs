@@ -70,7 +70,9 @@ fn step(trace: Builder, features: Features, Choice { what, who, mask, place, det
                 [Kind::GlobalLoad, Kind::GlobalStore]
             };
             // Stores write one value, which is either their own or the one that others write too.
-            let value = if detail >> 5 & 3 == 0 { 1 } else { trace.rows.len() as u32 + 2 };
+            // Between blocks an equal store takes the place of the earlier one, which the reference keeps.
+            let value =
+                if detail >> 5 & 3 == 0 && address < GLOBAL { 1 } else { trace.rows.len() as u32 + 2 };
             match what / 2 {
                 0 => trace.row(by, kinds[0], operand),
                 _ => trace.row(by, kinds[1], Event { value, flags: flags::ONE_VALUE, ..operand }),
@@ -111,7 +113,11 @@ fn step(trace: Builder, features: Features, Choice { what, who, mask, place, det
                 .tick(warp);
             if detail >> 8 & 7 == 0 { read } else { read.fence(warp, GPU_SCOPE) }
         }
-        20 if features == Features::Flags => trace.atomic(by, GLOBAL + 0x8000, scope).tick(by),
+        // A block keeps to one scope for each counter: the reference does not order a read after the write it saw.
+        20 if features == Features::Flags => {
+            let scope = if place % 3 == u64::from(block) { BLOCK_SCOPE } else { GPU_SCOPE };
+            trace.atomic(by, GLOBAL + 0x8000 + 128 * (place % 3), scope).tick(by)
+        }
         _ => trace,
     }
 }

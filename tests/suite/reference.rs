@@ -92,7 +92,8 @@ struct Graph {
     mbarriers: BTreeMap<(u32, u64), (u32, Vec<Phase>)>,
     multiplies: BTreeMap<(u32, u32), Vec<Multiply>>,
     issued: BTreeMap<(u32, u32), usize>,
-    fences: Vec<(Node, u32, Scope)>,
+    /// Each lane's fence, and what it releases with the lanes that ran it together.
+    fences: Vec<(Node, (Node, u32, Scope))>,
     /// By address: the fences that strong writes have released, with the block and the scope of both.
     released: BTreeMap<u64, Vec<(Node, u32, Scope)>>,
     /// Reads of another block's releases, which an acquire has still to follow.
@@ -221,7 +222,7 @@ impl Recording<'_> {
 
     /// What the row's threads waited for since their last rows, and the fences that they ran.
     fn catch_up(&self, graph: &mut Graph, row: &Event, threads: &[Thread]) {
-        let mut ran = BTreeMap::new();
+        let (mut ran, mut fencing) = (BTreeMap::new(), BTreeMap::<_, Vec<Node>>::new());
         for &thread in threads {
             let lane = graph.lane(thread);
             let (mut after, reads) = (std::mem::take(&mut lane.awaits), std::mem::take(&mut lane.reads));
@@ -282,8 +283,12 @@ impl Recording<'_> {
                 .max()
             {
                 let fence = graph.step(thread, &[]);
-                graph.fences.push((fence, row.block, scope));
+                fencing.entry((site, scope)).or_default().push(fence);
             }
+        }
+        for ((_, scope), fences) in fencing {
+            let together = graph.node(&fences);
+            graph.fences.extend(fences.into_iter().map(|fence| (fence, (together, row.block, scope))));
         }
     }
 
@@ -370,9 +375,9 @@ impl Recording<'_> {
                         let known = graph
                             .fences
                             .iter()
-                            .filter(|fence| fence.1 == row.block && graph.reaches(fence.0, last));
+                            .filter(|(own, (_, block, _))| *block == row.block && graph.reaches(*own, last));
                         let known: Vec<_> =
-                            known.map(|&(fence, block, wide)| (fence, block, wide.min(scope))).collect();
+                            known.map(|&(_, (fence, block, wide))| (fence, block, wide.min(scope))).collect();
                         graph.released.entry(flag).or_default().extend(known);
                     }
                     // The lanes of a row share what they read.

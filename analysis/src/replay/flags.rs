@@ -35,10 +35,10 @@ impl Cluster<'_> {
     pub(super) fn release_fence(&mut self, w: usize, lanes: u32, scope: Scope) {
         self.end_reductions(w);
         let (across, warp) = (self.watch.is_some() && scope >= Scope::Gpu, &mut self.warps[w]);
-        let own = warp.past();
-        warp.update(lanes, |lanes, clock| {
-            clock.block.join(&clock.order);
-            own.add(lanes, &mut clock.block);
+        // Lanes that run a fence together run it for each other.
+        let before = warp.released(lanes).order;
+        warp.update(lanes, |_, clock| {
+            clock.block.join(&before);
             if across {
                 clock.gpu.join(&clock.block);
             }
