@@ -9,6 +9,7 @@ use regex::Regex;
 use warptrace_analysis::{Rule, RuleSet};
 use warptrace_recorder::{DEFAULT_RING_KIB, Options};
 
+pub const LIBRARY_VARIABLE: &str = "WARPTRACE_SANITIZER_LIB";
 const STATUS: &str = "Exit status: 1 if there are findings; else 2 if it could not tell; else 0.";
 
 /// Records a CUDA program into Parquet, and finds its races, async-copy misuse and barrier errors offline.
@@ -67,7 +68,7 @@ pub enum Command {
     /// Say what is installed, what it can see, and how to get the rest
     Doctor {
         /// The Sanitizer library to check, or its folder
-        #[arg(long, value_name = "PATH", env = "WARPTRACE_SANITIZER_LIB")]
+        #[arg(long, value_name = "PATH", env = LIBRARY_VARIABLE)]
         sanitizer_lib: Option<PathBuf>,
     },
     /// Find a race in a built-in kernel, with a GPU or without
@@ -111,7 +112,7 @@ pub struct Recording {
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// The Sanitizer library, or its folder [default: the newest that is installed]
-    #[arg(long, value_name = "PATH", env = "WARPTRACE_SANITIZER_LIB")]
+    #[arg(long, value_name = "PATH", env = LIBRARY_VARIABLE)]
     sanitizer_lib: Option<PathBuf>,
     /// The size of each of the 32 rings between a GPU and the recorder: a power of two
     #[arg(long, value_name = "KIB", default_value_t = DEFAULT_RING_KIB, value_parser = clap::value_parser!(u32).range(1..=1 << 16))]

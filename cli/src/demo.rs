@@ -5,16 +5,15 @@ use include_dir::{Dir, include_dir};
 use warptrace_analysis::RuleSet;
 use warptrace_schema::Trace;
 
+use crate::arguments::LIBRARY_VARIABLE;
 use crate::{doctor, print, progress, text};
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../datasets/demo");
 
 pub fn run() -> Result<u8> {
     let scratch = tempfile::Builder::new().prefix("warptrace-").tempdir()?;
-    let (folder, library) = (
-        scratch.path().join("trace"),
-        std::env::var_os("WARPTRACE_SANITIZER_LIB").map(std::path::PathBuf::from),
-    );
+    let (folder, library) =
+        (scratch.path().join("trace"), std::env::var_os(LIBRARY_VARIABLE).map(std::path::PathBuf::from));
     let obstacle = doctor::examine(library.as_deref()).into_iter().find_map(|(_, found)| found.err());
     match &obstacle {
         None => {

@@ -71,22 +71,7 @@ pub fn trace() -> Builder {
 
 impl Builder {
     pub fn new(blocks: u32, warps: u32) -> Self {
-        let launch = Launch {
-            seq: 1000,
-            grid_x: blocks,
-            block_x: 32 * warps,
-            recorded: true,
-            ..Launch {
-                grid_y: 1,
-                grid_z: 1,
-                block_y: 1,
-                block_z: 1,
-                cluster_x: 1,
-                cluster_y: 1,
-                cluster_z: 1,
-                ..Launch::default()
-            }
-        };
+        let launch = Launch { seq: 1000, ..crate::feed::linear_launch(blocks, 32 * warps) };
         let (code, mbarriers, exited) = Default::default();
         Self {
             launch,

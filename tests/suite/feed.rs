@@ -22,6 +22,23 @@ pub struct Feed {
     positions: [u64; RINGS],
 }
 
+/// A recorded launch in one dimension, without clusters.
+pub fn linear_launch(blocks: u32, threads: u32) -> Launch {
+    Launch {
+        grid_x: blocks,
+        grid_y: 1,
+        grid_z: 1,
+        block_x: threads,
+        block_y: 1,
+        block_z: 1,
+        cluster_x: 1,
+        cluster_y: 1,
+        cluster_z: 1,
+        recorded: true,
+        ..Launch::default()
+    }
+}
+
 /// Compiles a CUDA file for sm_90 with line information.
 pub fn compile(source: &Path) -> Vec<u8> {
     let cubin = tempfile::NamedTempFile::new().unwrap();
@@ -90,20 +107,7 @@ impl Feed {
     }
 
     pub fn launch(&self, tag: u32, blocks: u32, threads: u32) {
-        let ones = Launch {
-            grid_y: 1,
-            grid_z: 1,
-            block_y: 1,
-            block_z: 1,
-            cluster_x: 1,
-            cluster_y: 1,
-            cluster_z: 1,
-            ..Launch::default()
-        };
-        self.send(Message::Launch {
-            launch: Launch { seq: 1, grid_x: blocks, block_x: threads, recorded: true, ..ones },
-            tag,
-        });
+        self.send(Message::Launch { launch: Launch { seq: 1, ..linear_launch(blocks, threads) }, tag });
     }
 
     /// Writes pieces as a warp does, waiting for room.

@@ -26,7 +26,7 @@ use crate::replay::shadow::Strength;
 use crate::replay::{self, Cluster};
 use crate::rules::{Party, global_race, missing_acquire, missing_release, scope_too_narrow, shared_race};
 use crate::scan::{File, Pass, scan};
-use crate::survey::Survey;
+use crate::survey::{Survey, clusters};
 
 /// How many touches of one launch are compared.
 const MOST_TOUCHES: usize = 6 << 20;
@@ -58,7 +58,7 @@ impl<'a> Pass for Replayer<'a> {
                 (&self.program.launches[chunk.launch.id as usize], (chunk.launch.id, chunk.cluster));
             let Some(contested) = self.contested.get(&launch.id) else { continue };
             let logs = output.logs.entry(launch.id).or_default();
-            let relays = self.program.kernel_of(launch).traits.fences && launch.grid() != launch.cluster();
+            let relays = self.program.kernel_of(launch).traits.fences && clusters(launch) > 1;
             let new = || {
                 Cluster::new(
                     self.program,

@@ -140,13 +140,7 @@ impl Cluster<'_> {
                 self.touch_range(context, address, bytes as u32, &write, &clock);
             }
             if matches!(event.kind, BulkCopyShared | BulkReduceShared) {
-                self.touch_range(
-                    context,
-                    SHARED | self.own_address(w, event.address2),
-                    event.size,
-                    &read,
-                    &clock,
-                );
+                self.read_shared_source(context, w, event, &read, &clock);
             }
         }
     }
@@ -163,14 +157,20 @@ impl Cluster<'_> {
             self.touch_global(context, w, event, Access { actor: writer, writes: true, strength, ..read });
         } else {
             let clock = self.warps[w].released(event.mask);
-            self.touch_range(
-                context,
-                SHARED | self.own_address(w, event.address2),
-                event.size,
-                &read,
-                &clock,
-            );
+            self.read_shared_source(context, w, event, &read, &clock);
         }
+    }
+
+    /// A bulk copy's read of its own block's shared memory.
+    fn read_shared_source(
+        &mut self,
+        context: &mut Context,
+        w: usize,
+        event: &Event,
+        read: &Access,
+        clock: &super::Clock,
+    ) {
+        self.touch_range(context, SHARED | self.own_address(w, event.address2), event.size, read, clock);
     }
 
     fn touch_range(
