@@ -23,7 +23,9 @@
 
 mod access;
 mod defect;
+pub mod evidence;
 mod findings;
+pub mod fingerprint;
 mod global;
 mod host;
 mod program;

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use regex::Regex;
-use warptrace_analysis::{Rule, RuleSet};
+use warptrace_analysis::Rule;
 use warptrace_recorder::{DEFAULT_RING_KIB, Options};
+
+use crate::analyze::Analysis;
 
 pub const LIBRARY_VARIABLE: &str = "WARPTRACE_SANITIZER_LIB";
 const STATUS: &str = "Exit status: 1 if there are findings; else 2 if it could not tell; else 0.";
@@ -50,6 +52,15 @@ pub enum Command {
         #[command(flatten)]
         analysis: Analysis,
     },
+    /// Run SQL on traces or on an archive
+    #[cfg(feature = "query")]
+    Query(crate::query::Arguments),
+    /// Say what changed between two traces
+    Diff(crate::diff::Arguments),
+    /// Cut a trace down to one finding, kernel, launch or block
+    Slice(crate::slice::Arguments),
+    /// Keep traces with their expected findings, and check them again
+    Archive(crate::archive::Arguments),
     /// Say what a trace holds
     Info {
         /// The trace's folder
@@ -73,25 +84,11 @@ pub enum Command {
     },
     /// Find a race in a built-in kernel, with a GPU or without
     Demo,
+    /// Print the completion script for a shell
+    Completions(crate::completions::Arguments),
     /// The program that `demo` records
     #[command(hide = true)]
     DemoKernel { folder: PathBuf },
-}
-
-#[derive(Args)]
-pub struct Analysis {
-    /// The rules to apply, with commas between: their names, `default` or `all`
-    #[arg(long, default_value = "default")]
-    pub rules: RuleSet,
-    /// How to print the report. With `json`, a checked program's output goes to standard error
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    pub format: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
 }
 
 #[derive(Args)]

@@ -1,10 +1,17 @@
 //! The `warptrace` command.
 
+mod analyze;
+mod archive;
 mod arguments;
+mod completions;
 mod demo;
+mod diff;
 mod doctor;
 mod info;
 mod progress;
+#[cfg(feature = "query")]
+mod query;
+mod slice;
 mod text;
 
 use std::io::Write;
@@ -13,10 +20,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use warptrace_analysis::{Report, Rule, rules};
+use warptrace_analysis::{Rule, rules};
 use warptrace_schema::{Ending, Gap, GapKind, Trace};
 
-use crate::arguments::{Analysis, Cli, Command, Format};
+use crate::analyze::{Analysis, Format};
+use crate::arguments::{Cli, Command};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -44,6 +52,12 @@ fn run(command: Command) -> Result<u8> {
             progress::record(&recording.options(analysis.format != Format::Text), &trace)?;
             analyze(&trace, analysis)
         }
+        #[cfg(feature = "query")]
+        Command::Query(arguments) => query::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
+        Command::Slice(arguments) => slice::run(arguments),
+        Command::Archive(arguments) => archive::run(arguments),
+        Command::Completions(arguments) => completions::run(arguments),
         Command::Info { trace: Some(trace), .. } => print(&info::describe(&Trace::open(&trace)?)?),
         Command::Info { trace: None, .. } => print(&warptrace_schema::reference()),
         Command::Explain { rule: Some(rule) } => print(&explain(rule)),
@@ -83,20 +97,8 @@ fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<u8> {
 }
 
 fn analyze(trace: &Path, analysis: Analysis) -> Result<u8> {
-    let report = progress::analyze(&Trace::open(trace)?, analysis.rules)?;
-    match analysis.format {
-        Format::Text => print(&text::render(&report))?,
-        Format::Json => print(&(serde_json::to_string_pretty(&report)? + "\n"))?,
-    };
-    Ok(status(&report))
-}
-
-fn status(report: &Report) -> u8 {
-    match (report.findings.is_empty(), report.complete) {
-        (false, _) => FINDINGS,
-        (true, false) => COULD_NOT_TELL,
-        (true, true) => 0,
-    }
+    let trace = Trace::open(trace)?;
+    analysis.present(&trace, progress::analyze(&trace, analysis.rules.clone())?)
 }
 
 fn list_entry(rule: &Rule) -> String {

@@ -67,7 +67,7 @@ impl Launches {
             row::BLOCK.max()
         );
         let running = Running {
-            launch: Launch { params: Vec::new(), ..*launch },
+            launch: Launch { params: Vec::new(), nvtx: String::new(), test: String::new(), ..*launch },
             kernel,
             threads: (blocks * volume(launch.block())).into(),
             swept: false.into(),

@@ -98,6 +98,10 @@ table! {
         params: Vec<u8>,
         /// False if a filter left its events out.
         recorded: bool,
+        /// The NVTX ranges that were open on the launching thread, outermost first, with `/` between. Older traces lack this column.
+        nvtx: String as Added,
+        /// The id of the pytest test that was running. Older traces lack this column.
+        test: String as Added,
     }
 }
 

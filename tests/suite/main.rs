@@ -1,16 +1,20 @@
 //! The tests that need no GPU. `tests/run` installs what they need and runs them.
 
+mod archive;
 mod builder;
 mod cases;
 mod command;
 mod damage;
+mod diff;
 mod feed;
 mod format;
 mod random;
 mod recorder;
 mod reference;
+mod reports;
 mod rules;
 mod seeded;
+mod slice;
 mod streams;
 
 use std::path::{Path, PathBuf};

@@ -55,6 +55,8 @@ impl Library {
         let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (launch.grid, launch.block);
         let [cluster_x, cluster_y, cluster_z] = launch.cluster.map(|blocks| blocks.max(1));
         let row = Launch {
+            nvtx: String::new(),
+            test: String::new(),
             id: 0,
             process: 0,
             seq,

@@ -12,12 +12,14 @@ use crate::Named;
 pub struct Layout {
     pub data_type: DataType,
     pub nullable: bool,
+    /// Whether older traces of this format lack it.
+    pub added: bool,
     pub names: Vec<(&'static str, &'static str)>,
 }
 
 impl From<DataType> for Layout {
     fn from(data_type: DataType) -> Self {
-        Self { data_type, nullable: false, names: Vec::new() }
+        Self { data_type, nullable: false, added: false, names: Vec::new() }
     }
 }
 
@@ -46,6 +48,25 @@ pub struct Plain;
 pub struct Sparse;
 /// An enum is stored as its name.
 pub struct Name;
+/// A value is stored as it is, and is empty in a trace from before its column was added.
+pub struct Added;
+
+impl<T: 'static> Codec<T> for Added
+where
+    Plain: Codec<T>,
+{
+    fn layout() -> Layout {
+        Layout { added: true, ..Plain::layout() }
+    }
+
+    fn gather<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone) -> ArrayRef {
+        Plain::gather(cells)
+    }
+
+    fn scatter<'a>(array: &dyn Array, cells: impl Iterator<Item = &'a mut T>) -> Scattered {
+        Plain::scatter(array, cells)
+    }
+}
 
 macro_rules! plain {
     ($type:ty, $layout:expr, |$cells:ident| $gather:expr, |$array:ident| $values:expr) => {

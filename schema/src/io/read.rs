@@ -67,6 +67,11 @@ impl Trace {
         }
     }
 
+    /// The paths of a table's files, in order.
+    pub fn files(&self, table: &str) -> Vec<PathBuf> {
+        self.manifest.parts(table).iter().map(|part| part_path(&self.root, table, part.number)).collect()
+    }
+
     /// All the rows of a table.
     pub fn table<T: Table>(&self) -> Result<Vec<T>> {
         self.select(|_| true)
@@ -130,9 +135,10 @@ impl Trace {
             let metadata = ArrowReaderMetadata::try_new(found.metadata().clone(), options)?;
             let empty = empty_columns(found.metadata());
             let is_read = |name: &str| {
-                columns
-                    .iter()
-                    .any(|column| column.name == name && !(column.layout.nullable && empty.contains(&name)))
+                columns.iter().find(|column| column.name == name).is_some_and(|column| {
+                    !(column.layout.nullable && empty.contains(&name)
+                        || column.layout.added && found.schema().index_of(name).is_err())
+                })
             };
             let roots = (0..).zip(found.schema().fields()).filter(|(_, field)| is_read(field.name()));
             let projection = ProjectionMask::roots(found.parquet_schema(), roots.map(|root| root.0));

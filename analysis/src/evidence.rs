@@ -1,0 +1,1 @@
+//! Who ran into a finding.

@@ -1,0 +1,1 @@
+//! SQL over warptrace traces, on Polars.
