@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+pub mod activity;
 mod defect;
 pub mod evidence;
 mod findings;

@@ -1,0 +1,62 @@
+//! How much of its program a trace could see, which decides whether a finding's absence means anything.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use warptrace_analysis::{Finding, short_name};
+use warptrace_schema::{FULL_LIBRARY, Gap, GapKind, Kernel, Launch, Trace};
+
+pub struct Reach {
+    /// For each kernel's short name, whether each of its launches was recorded.
+    launches: BTreeMap<String, Vec<bool>>,
+    filters_launches: bool,
+    /// Whether anything but whole launches was filtered out.
+    is_cut: bool,
+    has_full_library: bool,
+}
+
+impl Reach {
+    pub fn of(trace: &Trace) -> Result<Self> {
+        let mut names = BTreeMap::new();
+        trace.select(|kernel: &Kernel| {
+            names.insert(kernel.id, short_name(&kernel.name));
+            false
+        })?;
+        let mut launches = BTreeMap::<String, Vec<bool>>::new();
+        trace.select(|launch: &Launch| {
+            let name = names.get(&launch.kernel).cloned().unwrap_or_default();
+            launches.entry(name).or_default().push(launch.recorded);
+            false
+        })?;
+        let filters = trace.select(|gap: &Gap| gap.kind == GapKind::Filtered)?;
+        Ok(Self {
+            filters_launches: !filters.is_empty(),
+            is_cut: filters.iter().any(|gap| gap.what != "launches"),
+            has_full_library: trace.manifest().provenance.library >= FULL_LIBRARY,
+            launches,
+        })
+    }
+
+    /// How this trace sees less than `other`. Two that were recorded with the same filters see alike.
+    pub fn falls_short_of(&self, other: &Self) -> Option<&'static str> {
+        let skips_more = self.launches.iter().any(|(name, ours)| {
+            let theirs = other.launches.get(name).into_iter().flatten();
+            ours.iter().zip(theirs).any(|(&ours, &theirs)| theirs && !ours)
+        });
+        if self.is_cut {
+            Some("is cut down to a part of its run")
+        } else if skips_more {
+            Some("filters out launches that the other recorded")
+        } else {
+            (other.has_full_library && !self.has_full_library)
+                .then_some("was made with an older Sanitizer library")
+        }
+    }
+
+    /// Why this trace says nothing of a finding's kernel, which may be among the filtered ones under a new name.
+    pub fn leaves_out(&self, finding: &Finding) -> Option<&'static str> {
+        let launches = self.launches.get(&short_name(finding.kernel.as_ref()?));
+        (self.filters_launches && !launches.is_some_and(|recorded| recorded.contains(&true)))
+            .then_some("is filtered, and recorded no launch of this kernel")
+    }
+}
