@@ -1,5 +1,6 @@
 //! A finding as an archive remembers it.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -38,4 +39,27 @@ impl fmt::Display for Expected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{}] {}: {}", self.rule, self.at, self.message)
     }
+}
+
+/// Those of `ours` that are left when each has been paired with one of `theirs` that has its fingerprint.
+pub fn unmatched(ours: &[Expected], theirs: &[Expected]) -> Vec<Expected> {
+    let mut surplus = HashMap::<&str, isize>::new();
+    let mut places = HashMap::<(&str, &str), isize>::new();
+    for (side, step) in [(ours, 1), (theirs, -1)] {
+        for finding in side {
+            *surplus.entry(&finding.fingerprint).or_default() += step;
+            *places.entry((&finding.fingerprint, &finding.at)).or_default() += step;
+        }
+    }
+    // Of several that look alike, those are left whose place the other side lacks.
+    let mut left = Vec::new();
+    for finding in ours {
+        let surplus = surplus.entry(&finding.fingerprint).or_default();
+        let here = places.entry((&finding.fingerprint, &finding.at)).or_default();
+        if *surplus > 0 && *here > 0 {
+            (*surplus, *here) = (*surplus - 1, *here - 1);
+            left.push(finding.clone());
+        }
+    }
+    left
 }
