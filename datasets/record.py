@@ -2,7 +2,8 @@
 
     python3 datasets/record.py [--warptrace COMMAND] [--sanitizer-lib PATH] [--output FOLDER] [CASE...]
 
-Given cases, it records only those.
+Given cases, it records only those. Each recording keeps its entry's expected findings, and the archive is checked at the
+end: look at what changed before you accept it.
 """
 
 import argparse
@@ -28,8 +29,9 @@ def expected_status(source: str, variant: str) -> int:
     return FAULTED if variant == "bug" and "// faults: yes" in source else 0
 
 
-def record(recorder: list[str], program: list[str], folder: Path, trace: Path, status: int) -> str | None:
-    """Replaces `trace` if the program ends as it should, and otherwise says what went wrong."""
+def record(recorder: list[str], folder: Path, archive: Path, program: list[str], name: str, status: int) -> str | None:
+    """Replaces the entry `name` if the program ends as it should, and otherwise says what went wrong."""
+    trace = archive / name
     draft = folder / f"{trace.name}.trace"
     limit = HANG_SECONDS if status == TIMED_OUT else 10 * HANG_SECONDS
     command = [*recorder, "--timeout", str(limit), "-o", str(draft), "--", *program]
@@ -38,7 +40,11 @@ def record(recorder: list[str], program: list[str], folder: Path, trace: Path, s
         return f"{trace.name} ended with {run.returncode}, not {status}:\n{run.stdout}{run.stderr}"
     shutil.rmtree(trace, ignore_errors=True)
     shutil.copytree(draft, trace)
-    return None
+    rules = "all" if name.startswith("cases/memory_") else "default"
+    options = ["--name", name, "--rules", rules, "--in-place", "--replace", "--keep-expected"]
+    command = [recorder[0], "archive", "add", str(archive), str(trace), *options]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    return f"{name} was not added:\n{run.stderr}" if run.returncode else None
 
 
 def main() -> int:
@@ -50,7 +56,7 @@ def main() -> int:
     arguments = parser.parse_args()
     options = ["--sanitizer-lib", str(arguments.sanitizer_lib.resolve())] if arguments.sanitizer_lib else []
     warptrace = os.path.abspath(shutil.which(arguments.warptrace) or sys.exit(f"cannot run {arguments.warptrace}"))
-    recorder = [warptrace, "record", *options]
+    recorder, archive = [warptrace, "record", *options], arguments.output.resolve()
     known = sorted(path.stem for path in (ROOT / "tests/cases").glob("*.cu"))
     cases = arguments.cases or known
     if unknown := set(cases) - set(known):
@@ -64,23 +70,24 @@ def main() -> int:
         programs = cases if arguments.cases else [*cases, "small_pipelined"]
         list(pool.map(lambda name: subprocess.run([*NVCC, f"{name}.cu", "-o", name], cwd=folder, check=True), programs))
         jobs = [
-            ([f"./{case}", variant], arguments.output / "cases" / f"{case}.{variant}", status)
+            ([f"./{case}", variant], f"cases/{case}.{variant}", status)
             for case in cases
             for variant in (["ok"] if case.startswith("clean_") else ["ok", "bug"])
             for status in [expected_status((folder / f"{case}.cu").read_text(), variant)]
         ]
         if not arguments.cases:
             shutil.copy(warptrace, folder / "warptrace")
-            jobs.append((["./warptrace", "demo-kernel", str(folder)], arguments.output / "demo", 0))
-            jobs.append((["./small_pipelined"], arguments.output / "workloads/pipelined", 0))
+            jobs.append((["./warptrace", "demo-kernel", str(folder)], "demo", 0))
+            jobs.append((["./small_pipelined"], "workloads/pipelined", 0))
             for name in ["cublas", "attention", "triton_matmul", "train"]:
-                jobs.insert(0, (["python3", "small_workloads.py", name], arguments.output / "workloads" / name, 0))
+                jobs.insert(0, (["python3", "small_workloads.py", name], f"workloads/{name}", 0))
         # What takes long goes first, so that it overlaps the rest.
         jobs.sort(key=lambda job: job[2] != TIMED_OUT)
         with ThreadPoolExecutor(10) as few:
-            failures = list(filter(None, few.map(lambda job: record(recorder, job[0], folder, job[1], job[2]), jobs)))
-    print(*failures, f"recorded {len(jobs) - len(failures)} of {len(jobs)}", sep="\n")
-    return 1 if failures else 0
+            failures = list(filter(None, few.map(lambda job: record(recorder, folder, archive, *job), jobs)))
+    print(*failures, f"recorded {len(jobs) - len(failures)} of {len(jobs)}", sep="\n", flush=True)
+    checked = subprocess.run([warptrace, "archive", "check", str(archive)], check=False)
+    return 1 if failures or checked.returncode else 0
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 //! The trace format: what is written reads back, also after other tools have rewritten it.
 
 use std::fs::{self, File};
+use std::sync::Arc;
 
-use arrow::array::RecordBatchReader;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, StringArray};
+use arrow::compute::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
@@ -55,6 +57,49 @@ fn tables_rewritten_with_other_settings_give_the_same_findings() {
         writer.close().unwrap();
     }
     assert_eq!(analyze(trace.path(), "all").unwrap(), analyze(&original, "all").unwrap());
+}
+
+#[test]
+fn unknown_fields_columns_and_tables_are_ignored_and_an_archive_keeps_them() {
+    let (original, trace) = (project("tests/frozen/format-1"), copy_of(&project("tests/frozen/format-1")));
+    for path in files_of(trace.path()).into_iter().filter(|path| path.extension().unwrap() == "parquet") {
+        let reader =
+            ParquetRecordBatchReaderBuilder::try_new(File::open(&path).unwrap()).unwrap().build().unwrap();
+        let known = concat_batches(&reader.schema(), &reader.map(|batch| batch.unwrap()).collect::<Vec<_>>())
+            .unwrap();
+        let (schema, later): (_, ArrayRef) =
+            (known.schema(), Arc::new(StringArray::from(vec!["?"; known.num_rows()])));
+        let columns =
+            schema.fields().iter().map(|field| field.name().as_str()).zip(known.columns().iter().cloned());
+        let batch = RecordBatch::try_from_iter([("later", later)].into_iter().chain(columns)).unwrap();
+        let mut writer = ArrowWriter::try_new(File::create(&path).unwrap(), batch.schema(), None).unwrap();
+        writer.write(&batch).and(writer.close()).unwrap();
+    }
+    let path = trace.path().join("manifest.json");
+    let mut manifest: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    manifest["later"] = true.into();
+    manifest["tables"]["events"][0]["later"] = true.into();
+    manifest["tables"]["later"] = manifest["tables"]["gaps"].clone();
+    fs::write(path, manifest.to_string()).and(fs::create_dir(trace.path().join("later"))).unwrap();
+    fs::copy(original.join("gaps/0000000.parquet"), trace.path().join("later/0000000.parquet")).unwrap();
+    assert_eq!(analyze(trace.path(), "all").unwrap(), analyze(&original, "all").unwrap());
+
+    let archive = crate::archive::Scratch::with(&[("a", trace.path().to_str().unwrap())]);
+    let back = archive.beside("back");
+    assert_eq!(
+        (archive.run("check", &[]).0, archive.run("get", &["a", "-o", back.to_str().unwrap()]).0),
+        (0, 0)
+    );
+    let contents =
+        |folder| files_of(folder).into_iter().map(|file| fs::read(file).unwrap()).collect::<Vec<_>>();
+    assert!(contents(&back) == contents(trace.path()));
+}
+
+#[test]
+fn an_archive_of_format_1_still_checks() {
+    let (status, output, error) =
+        crate::command::run(&["archive", "check", "tests/frozen/archive-1", "--tag", "release=0.1"]);
+    assert!(status == 0 && output.ends_with("2 entries: 2 unchanged\n"), "{output}{error}");
 }
 
 fn number() -> impl Strategy<Value = u64> {
