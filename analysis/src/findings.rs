@@ -6,8 +6,12 @@ use rustc_hash::FxHashMap;
 use warptrace_schema::{Ending, Frame, Gap, GapKind, Result, SourceLine};
 
 use crate::defect::{At, Doubt, Instances, Key, Tally};
+use crate::evidence::{CUT_AWAY, Evidence, GLOBAL_WRITES, SHARED_WRITES};
 use crate::program::{Program, SiteId, Traits};
-use crate::rules::{Family, api_error, read_before_copy_completes, stage_refilled_while_read};
+use crate::rules::{
+    Family, api_error, read_before_copy_completes, stage_refilled_while_read, uninitialised_global_read,
+    uninitialised_shared_read,
+};
 use crate::survey::{Survey, clusters};
 use crate::{Coverage, Finding, Label, Line, Report};
 
@@ -125,10 +129,24 @@ impl<'a> Places<'a> {
 pub fn report(program: &Program, survey: &Survey, moves_memory: bool, mut tally: Tally) -> Result<Report> {
     let mut report = Report { coverage: coverage(program, &tally), ..Report::default() };
     let (ending, mut lost) = (program.trace.manifest().provenance.ending, Vec::new());
+    let mut is_slice = false;
     for Gap { kind, what, count } in program.trace.table()? {
+        let cut = what.strip_prefix(CUT_AWAY);
+        let is_cut = cut.is_some();
+        is_slice |= is_cut;
+        match cut {
+            Some(GLOBAL_WRITES) => {
+                tally.defects.retain(|key, _| key.rule != &uninitialised_global_read::RULE)
+            }
+            Some(SHARED_WRITES) => {
+                tally.defects.retain(|key, _| key.rule != &uninitialised_shared_read::RULE)
+            }
+            _ => {}
+        }
         let counted = if count == 0 { what } else { format!("{what} ({count})") };
         match kind {
             GapKind::Lost => lost.push(format!("the recording lost something: {counted}")),
+            GapKind::Filtered if is_cut => report.coverage.notes.push(counted),
             GapKind::Filtered => report.coverage.notes.push(format!("left out by filters: {counted}")),
             GapKind::Blind => {
                 report.coverage.notes.push(format!("not reported by the Sanitizer library: {counted}"))
@@ -138,12 +156,13 @@ pub fn report(program: &Program, survey: &Survey, moves_memory: bool, mut tally:
     let reasons = &mut report.incomplete;
     reasons.extend((ending != Ending::Exit(0)).then(|| format!("the program {ending}")));
     reasons.extend(lost);
+    reasons.extend(is_slice.then(|| "this is a slice, which says nothing of the rest of its trace".into()));
     let mut unfinished = program
         .launches
         .iter()
         .zip(&survey.launches)
         .filter(|(launch, summary)| launch.recorded && summary.finished_clusters != clusters(launch));
-    if let Some((launch, summary)) = unfinished.next() {
+    if let Some((launch, summary)) = unfinished.next().filter(|_| !is_slice) {
         let (name, more) = (short_name(&program.kernel_of(launch).name), unfinished.count());
         let unit =
             if clusters(launch) < warptrace_schema::volume(launch.grid()) { "clusters" } else { "blocks" };
@@ -156,8 +175,9 @@ pub fn report(program: &Program, survey: &Survey, moves_memory: bool, mut tally:
             launch.id
         ));
     }
-    reasons.extend(tally.stopped.take().into_iter().flat_map(|(_, lines)| lines));
-    if report.coverage.launches == 0 && (!program.launches.is_empty() || !moves_memory) {
+    let stopped = tally.stopped.take().filter(|_| !is_slice || ending != Ending::Exit(0));
+    reasons.extend(stopped.into_iter().flat_map(|(_, lines)| lines));
+    if !is_slice && report.coverage.launches == 0 && (!program.launches.is_empty() || !moves_memory) {
         reasons.push(
             if program.launches.is_empty() {
                 "no CUDA work was recorded"
@@ -277,30 +297,45 @@ fn group(places: &Places, defects: BTreeMap<Key, Instances>) -> Vec<Finding> {
     for (index, (key, Instances { scene, example, count, clusters })) in causes.into_iter().enumerate() {
         let (number, launch) = (findings.len() + 1, scene.launch());
         let first = leader(&mut leaders, index);
+        let row = launch.map(|launch| &program.launches[launch as usize]);
         let finding = findings.entry(first).or_insert_with(|| Finding {
             number,
             rule: key.rule.name,
             family: key.rule.family,
             severity: key.rule.severity,
             message: example.message,
-            kernel: launch.map(|launch| program.kernel_of(&program.launches[launch as usize]).name.clone()),
+            kernel: row.map(|row| program.kernel_of(row).name.clone()),
             launch,
+            nvtx: row.map(|row| row.nvtx.clone()).filter(|range| !range.is_empty()),
+            test: row.map(|row| row.test.clone()).filter(|test| !test.is_empty()),
             sites: Vec::new(),
             count: 0,
             blocks: 0,
             notes: example.notes,
             help: example.help,
+            evidence: Vec::new(),
         });
         (finding.count, finding.blocks) = (finding.count + count, finding.blocks.max(clusters));
-        for label in example.marks.iter().filter_map(|(at, label)| places.label(*at, label)) {
+        let (known, mut sites) = (finding.sites.len(), Vec::new());
+        for mark in &example.marks {
+            let Some(label) = places.label(mark.at, &mark.label) else {
+                sites.push(None);
+                continue;
+            };
             let same = |old: &Label| {
                 old.chain().eq(label.chain())
                     && (old.line.line != 0 || old.offset == label.offset)
                     && (first != index || old.label == label.label)
             };
-            if !finding.sites.iter().any(same) {
-                finding.sites.push(label);
-            }
+            let old = finding.sites.iter().position(same);
+            sites.push(old.or(Some(finding.sites.len())));
+            finding.sites.extend(old.is_none().then_some(label));
+        }
+        if first == index || finding.sites.len() > known {
+            let instance = finding.evidence.last().map_or(0, |last| last.instance + 1);
+            finding.evidence.extend(example.marks.iter().zip(sites).enumerate().map(|(at, (mark, site))| {
+                Evidence { instance, site, ..Evidence::of(program, scene, mark, at == 0) }
+            }));
         }
     }
 

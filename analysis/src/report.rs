@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::evidence::Evidence;
+
 /// The result of analysing one trace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
@@ -73,6 +75,10 @@ pub struct Finding {
     pub kernel: Option<String>,
     /// The launch in which it first happened.
     pub launch: Option<u32>,
+    /// That launch's NVTX ranges, outermost first, with `/` between.
+    pub nvtx: Option<String>,
+    /// The pytest test that made that launch.
+    pub test: Option<String>,
     /// The places involved, the main one first.
     pub sites: Vec<Label>,
     /// How many warp instructions or host operations ran into it.
@@ -83,6 +89,8 @@ pub struct Finding {
     pub notes: Vec<String>,
     /// What to change.
     pub help: String,
+    /// Who ran into it.
+    pub evidence: Vec<Evidence>,
 }
 
 /// An instruction or host call, and its part in a finding.

@@ -143,6 +143,12 @@ fn finding(finding: &Finding) -> String {
     tail(finding, text, width)
 }
 
+/// The test and the NVTX range of a finding's launch.
+pub fn context(finding: &Finding) -> impl Iterator<Item = String> {
+    let test = finding.test.iter().map(|test| format!("in the test {test}"));
+    test.chain(finding.nvtx.iter().map(|range| format!("in the NVTX range {range}")))
+}
+
 fn tail(finding: &Finding, mut text: String, width: usize) -> String {
     let blocks = if finding.blocks == 0 {
         String::new()
@@ -150,7 +156,12 @@ fn tail(finding: &Finding, mut text: String, width: usize) -> String {
         format!(", in {}", counted(finding.blocks, "block", "blocks"))
     };
     let often = format!("finding {}: {}{blocks}", finding.number, counted(finding.count, "time", "times"));
-    let notes = finding.notes.iter().cloned().chain([often, format!("help: {}", finding.help)]);
+    let notes = finding
+        .notes
+        .iter()
+        .cloned()
+        .chain(context(finding))
+        .chain([often, format!("help: {}", finding.help)]);
     text.extend(notes.map(|note| format!("{GUTTER}{:width$} ={GUTTER:#} {}\n", "", harmless(&note))));
     text + "\n"
 }

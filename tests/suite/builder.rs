@@ -89,6 +89,12 @@ impl Builder {
         self
     }
 
+    /// Says in which NVTX range and pytest test the launch is made.
+    pub fn within(mut self, nvtx: &str, test: &str) -> Self {
+        (self.launch.nvtx, self.launch.test) = (nvtx.into(), test.into());
+        self
+    }
+
     /// Ends the trace here, as `--timeout` does.
     pub fn stopped(mut self) -> Self {
         self.ending = Ending::Timeout;

@@ -24,7 +24,7 @@ pub fn run(arguments: &[&str]) -> (i32, String, String) {
 
 const RACY: &str = "datasets/cases/race_missing_syncthreads.bug";
 
-fn text(path: &Path) -> &str {
+pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 

@@ -20,7 +20,6 @@ use crate::access::Class;
 use crate::defect::{Doubt, Key, Scene, Tally, Who};
 use crate::program::Program;
 use crate::replay::clock::{Epoch, View};
-use crate::replay::conflict::name_address;
 use crate::replay::pieces::LINE;
 use crate::replay::shadow::Strength;
 use crate::replay::{self, Cluster};
@@ -400,10 +399,7 @@ impl Comparison<'_> {
                     }
                     Some((_, write, read)) => scope_too_narrow::flag(first, second, write, read),
                 };
-                defect.note(format!(
-                    "at {}",
-                    name_address(a.touch.line * LINE + u64::from(bytes.trailing_zeros()))
-                ))
+                defect.at(a.touch.line * LINE + u64::from(bytes.trailing_zeros()))
             },
         );
     }

@@ -184,7 +184,8 @@ impl Inspector<'_> {
                         .find(|(_, address)| Span::new(*address, step).overlaps(stray))
                         .map_or(0, |(lane, _)| 1 << lane);
                     let verb = if operand.class.writes() { "written" } else { "read" };
-                    format!("{verb} by {}", Who::new(chunk.launch, event.block, event.warp, lane))
+                    let who = Who::new(chunk.launch, event.block, event.warp, lane);
+                    (format!("{verb} by {who}"), Some(who))
                 };
                 // Without a ticket, an access is known only to lie within its launch.
                 let now = (event.launch, if event.ticket == 0 { u64::MAX } else { event.ticket });

@@ -68,7 +68,7 @@ impl Neighbourhood {
         at: At,
         scene: Scene,
         stray: Span,
-        actor: impl FnOnce() -> String,
+        actor: impl FnOnce() -> out_of_bounds::Actor,
         tally: &mut Tally,
     ) -> bool {
         let next = self.regions.partition_point(|(span, _)| span.end <= stray.start);
@@ -189,8 +189,12 @@ pub fn check(
                     let around = Neighbourhood::of(&regions, rows.hull(), false);
                     // What starts outside every allocation may be a variable or an array, which the driver has checked.
                     let stray = rows.spans().into_iter().find_map(|span| around.outside(span).next());
-                    let actor =
-                        || format!("{} by this call", if rows.class.writes() { "written" } else { "read" });
+                    let actor = || {
+                        (
+                            format!("{} by this call", if rows.class.writes() { "written" } else { "read" }),
+                            None,
+                        )
+                    };
                     if let Some(stray) =
                         stray.filter(|_| regions.within(Span::new(rows.first.start, 1)).next().is_some())
                     {

@@ -6,7 +6,7 @@
 use super::order::{Name, Order, Step, Work};
 use super::{Item, Tables};
 use crate::access::Class;
-use crate::defect::{At, Key, Scene, Tally};
+use crate::defect::{self, At, Key, Scene, Tally};
 use crate::global::{Details, Questions};
 use crate::program::{Program, SiteId};
 use crate::ranges::{ByteMap, ByteSet, Span};
@@ -231,10 +231,12 @@ fn side(program: &Program, tables: &Tables, work: &Work, (_, class, site): Use) 
             format!("stream {number}{}", if blocking { "" } else { " (non-blocking)" })
         }
     };
+    let launch = if let Item::Launch(index) = work.item { Some(index as u32) } else { None };
     Side {
         what,
         stream,
         graph_launch: (work.common.node != 0).then_some(work.common.call),
+        work: defect::Work { process: work.common.process, seq: work.common.seq, launch },
         stack: work.common.stack,
         site,
         writes: class.writes(),

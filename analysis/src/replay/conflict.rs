@@ -7,13 +7,6 @@ use crate::defect::Key;
 use crate::rules::read_before_copy_completes::Cause;
 use crate::rules::{self, Party};
 
-pub fn name_address(address: u64) -> String {
-    match address & SHARED {
-        0 => format!("global address {address:#x}"),
-        _ => format!("shared address {:#x}", address & 0xff_ffff),
-    }
-}
-
 impl Cluster<'_> {
     /// Reports a conflict, unless other clusters have a say in it.
     #[cold]
@@ -98,7 +91,7 @@ impl Cluster<'_> {
             } else {
                 rules::stage_refilled_while_read::defect(first, second)
             };
-            defect.note(format!("at {}", name_address(address)))
+            defect.at(address)
         });
     }
 

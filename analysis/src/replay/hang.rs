@@ -2,7 +2,7 @@
 
 use super::Cluster;
 use super::silent::ENTRY;
-use crate::defect::{At, Key};
+use crate::defect::Key;
 use crate::findings::name_site;
 use crate::program::SiteId;
 use crate::rules::{Family, deadlock};
@@ -109,11 +109,12 @@ impl Cluster<'_> {
         if let Some((_, cause)) = causes.next() {
             cause.example.notes.extend(lines);
         } else if deadlocked {
+            let who = |w: usize| self.who(w, 0).at(self.warps[w].time);
             let waiting = places
                 .chunk_by(alike)
-                .filter_map(|group| Some((At::Site(group[0].site), group[0].stuck.clone()?)));
+                .filter_map(|group| Some((group[0].site, who(group[0].w), group[0].stuck.clone()?)));
             let defect = deadlock::defect(waiting, lines);
-            self.report(Key::new(&deadlock::RULE, defect.marks[0].0, defect.marks[0].0), |_| defect);
+            self.report(Key::new(&deadlock::RULE, defect.marks[0].at, defect.marks[0].at), |_| defect);
         } else {
             self.tally.stopped = Some((self.scene(), lines));
         }

@@ -110,6 +110,7 @@ impl Cluster<'_> {
     /// The lanes exchange their rows, so they have met before it and after it.
     pub(super) fn matrix_access(&mut self, context: &mut Context, w: usize, event: &Event) {
         let lanes = !(self.warps[w].gone | self.warps[w].blocked);
+        self.warps[w].time -= 1;
         self.warps[w].converge(lanes);
         self.warps[w].time += 1;
         let access = self.own_access(w, event, event.kind == Kind::MatrixStore, Strength::Weak);
@@ -313,8 +314,8 @@ impl Cluster<'_> {
         self.report_any(Key::new(rule, access.site, access.site), |this| {
             shared_race::collision(
                 access.site,
-                this.who(access.issuer.into(), lanes),
-                super::conflict::name_address(address),
+                this.who(access.issuer.into(), lanes).at(access.issued),
+                address,
             )
         });
     }

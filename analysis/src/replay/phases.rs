@@ -70,7 +70,7 @@ impl Barrier {
 
 impl Cluster<'_> {
     fn user(&self, used: Use) -> (SiteId, Who) {
-        (used.site, self.who(used.at.actor as usize, used.at.lanes))
+        (used.site, self.who(used.at.actor as usize, used.at.lanes).at(used.at.time))
     }
 
     fn knows(&self, user: Use, other: Use) -> u32 {

@@ -152,12 +152,15 @@ impl Cluster<'_> {
             }
             for (w, rows) in queues.iter_mut().enumerate() {
                 let rows = rows.split_off(..lengths[w]).unwrap_or_default();
-                if stretch.copies {
-                    let copying = |row: &&Event| {
-                        matches!(row.kind, Kind::CopyAsync | Kind::PipelineCommit | Kind::PipelineWait)
-                    };
-                    rows.iter().filter(copying).for_each(|row| self.step(context, w, row));
+                // A warp's time counts its rows, skipped or not, so that a finding can name one.
+                let start = self.warps[w].time;
+                for (row, time) in rows.iter().zip(start..).take_while(|_| stretch.copies) {
+                    if matches!(row.kind, Kind::CopyAsync | Kind::PipelineCommit | Kind::PipelineWait) {
+                        self.warps[w].time = time;
+                        self.step(context, w, row);
+                    }
                 }
+                self.warps[w].time = start + rows.len() as u32;
                 self.pass_over(w, rows);
             }
             if stretch.copies {

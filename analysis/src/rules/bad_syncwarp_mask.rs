@@ -26,4 +26,5 @@ pub(crate) fn defect(site: SiteId, who: Who, mask: u32) -> Defect {
         "name every lane that makes the call",
     )
     .mark(site, format!("called by {who}"))
+    .by(who)
 }

@@ -31,5 +31,5 @@ pub(crate) fn defect(id: u32, sides: [(SiteId, Who, u32); 2]) -> Defect {
     );
     sides
         .into_iter()
-        .fold(defect, |defect, (site, who, count)| defect.mark(site, format!("{who} says {count}")))
+        .fold(defect, |defect, (site, who, count)| defect.mark(site, format!("{who} says {count}")).by(who))
 }

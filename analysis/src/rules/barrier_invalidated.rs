@@ -31,5 +31,6 @@ pub(crate) fn defect((site, who): (SiteId, Who), invalidation: SiteId) -> Defect
         "invalidate it after its last use, or initialise it again",
     )
     .mark(site, format!("used by {who}"))
+    .by(who)
     .mark(invalidation, "invalidated here")
 }

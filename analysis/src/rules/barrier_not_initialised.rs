@@ -26,13 +26,14 @@ rule! {
 }
 
 pub(crate) fn defect((site, who): (SiteId, Who), init: Option<(SiteId, Who)>) -> Defect {
-    let used = |message, help| Defect::new(message, help).mark(site, format!("used by {who}"));
+    let used = |message, help| Defect::new(message, help).mark(site, format!("used by {who}")).by(who);
     match init {
         Some((site, who)) => used(
             "this mbarrier can be used before it is initialised",
             "put a barrier that both threads take part in after the init",
         )
-        .mark(site, format!("initialised by {who}")),
+        .mark(site, format!("initialised by {who}"))
+        .by(who),
         None => used("this mbarrier is never initialised", "initialise it with mbarrier.init"),
     }
 }

@@ -34,6 +34,6 @@ pub(crate) fn defect(write: Party, init: SiteId) -> Defect {
         format!("this {} overwrites a live mbarrier", write.noun()),
         "give the barrier bytes of its own, or invalidate it before they are reused",
     )
-    .mark(write.site, write.to_string())
+    .mark_access(write)
     .mark(init, "the barrier is initialised here")
 }

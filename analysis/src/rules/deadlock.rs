@@ -1,6 +1,7 @@
 //! The rule `deadlock`.
 
-use crate::defect::{At, Defect};
+use crate::defect::{Defect, Who};
+use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
 
 rule! {
@@ -25,12 +26,16 @@ rule! {
     "deadlock": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(waiting: impl Iterator<Item = (At, String)>, whereabouts: Vec<String>) -> Defect {
+pub(crate) fn defect(
+    waiting: impl Iterator<Item = (SiteId, Who, String)>,
+    whereabouts: Vec<String>,
+) -> Defect {
     let defect =
         Defect::new("every warp waits for another", "find the wait that comes before the arrival it needs");
     Defect {
         notes: whereabouts,
-        ..waiting.fold(defect, |defect, (at, what)| defect.mark(at, format!("waits for {what}")))
+        ..waiting
+            .fold(defect, |defect, (site, who, what)| defect.mark(site, format!("waits for {what}")).by(who))
     }
 }
 

@@ -34,5 +34,7 @@ rule! {
 pub(crate) fn defect([(skipped, behind), (later, ahead)]: [(SiteId, Who); 2]) -> Defect {
     Defect::new("only some threads of the block reach this barrier", "move the barrier out of the branch")
         .mark(skipped, format!("{behind} waits here"))
+        .by(behind)
         .mark(later, format!("{ahead} meets it with this one"))
+        .by(ahead)
 }

@@ -33,5 +33,6 @@ pub(crate) fn defect(site: SiteId, who: Who, wait: Option<SiteId>) -> Defect {
         "commit the store, and wait with cp.async.bulk.wait_group.read 0 before the block ends",
     )
     .mark(site, format!("started by {who}"))
+    .by(who)
     .mark_each(wait, "its last wait does not cover it")
 }

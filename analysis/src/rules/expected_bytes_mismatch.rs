@@ -42,6 +42,6 @@ pub(crate) fn defect(phase: &PhaseFacts, waiter: Option<(SiteId, Who)>) -> Defec
     .mark_each(phase.copying.iter().copied(), "bytes are delivered by this copy");
     waiter
         .into_iter()
-        .fold(defect, |defect, (site, who)| defect.mark(site, format!("{who} waits here")))
-        .note(phase.name())
+        .fold(defect, |defect, (site, who)| defect.mark(site, format!("{who} waits here")).by(who))
+        .about(phase)
 }

@@ -33,5 +33,6 @@ pub(crate) fn defect(free: &Side, user: &Side, bytes: Span) -> Defect {
     user.mark(
         free.mark(Defect::new(format!("this memory can be freed while {} is using it", user.what), help)),
     )
+    .touching(bytes.start)
     .note(format!("at {:#x}", bytes.start))
 }

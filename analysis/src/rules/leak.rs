@@ -27,5 +27,5 @@ rule! {
 
 pub(crate) fn defect(at: At, allocation: Span) -> Defect {
     Defect::new(format!("this allocation of {} bytes is never freed", allocation.len()), "free it")
-        .mark(at, "allocated here")
+        .mark_allocation(at, "allocated here", allocation)
 }

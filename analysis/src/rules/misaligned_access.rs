@@ -2,6 +2,7 @@
 
 use crate::defect::{Defect, Who};
 use crate::program::SiteId;
+use crate::replay::shadow::SHARED;
 
 rule! {
     /// An address is not a multiple of the size of its access.
@@ -26,5 +27,7 @@ pub(crate) fn defect(site: SiteId, who: Who, address: u64, size: u32) -> Defect 
         format!("align the address to {size} bytes, or use a narrower access"),
     )
     .mark(site, format!("by {who}"))
+    .by(who)
+    .touching(if address >> 32 == 0 { SHARED | address } else { address })
     .note(format!("at {address:#x}"))
 }

@@ -31,8 +31,10 @@ pub(crate) fn defect(first: Party, second: Party, write: SiteId, read: SiteId) -
         format!("this {} follows a flag from another block, but nothing acquires it", second.noun()),
         "put a __threadfence after the flag is read, or read it with acquire order",
     )
-    .mark(second.site, second.to_string())
-    .mark(first.site, first.to_string())
+    .mark_access(second)
+    .mark_access(first)
     .mark(write, "the flag is released here")
+    .with(|mark| mark.beside = Some(first.who))
     .mark(read, "the flag is read here, with no fence after it")
+    .with(|mark| mark.beside = Some(second.who))
 }

@@ -38,7 +38,8 @@ pub(crate) fn defect((site, who): (SiteId, Who), phase: &PhaseFacts) -> Defect {
         "make the count equal to the arrivals of one phase",
     )
     .mark(site, format!("{who} waits here"))
+    .by(who)
     .mark_each(phase.arrivers.iter().copied(), "the arrivals that came")
     .mark_each(phase.init, &format!("initialised with a count of {count}"))
-    .note(phase.name())
+    .about(phase)
 }

@@ -33,6 +33,6 @@ pub(crate) fn defect(read: Party, write: Party) -> Defect {
         format!("this {} can miss an ordinary store, since no proxy fence lies between them", read.noun()),
         "put a fence.proxy.async after the store, before the barrier",
     )
-    .mark(read.site, read.to_string())
-    .mark(write.site, write.to_string())
+    .mark_access(read)
+    .mark_access(write)
 }

@@ -32,8 +32,10 @@ pub(crate) fn defect(first: Party, second: Party, write: SiteId, read: SiteId) -
         format!("this {} is not released before the flag that another block waits for", first.noun()),
         "put a __threadfence before the flag is written, or write it with release order",
     )
-    .mark(first.site, first.to_string())
-    .mark(second.site, second.to_string())
+    .mark_access(first)
+    .mark_access(second)
     .mark(write, "the flag is written here, with no fence before it")
+    .with(|mark| mark.beside = Some(first.who))
     .mark(read, "the flag is read here")
+    .with(|mark| mark.beside = Some(second.who))
 }

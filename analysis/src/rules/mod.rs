@@ -204,7 +204,7 @@ pub(crate) struct Party {
     pub writes: bool,
     agent: Agent,
     strong: bool,
-    who: Who,
+    pub who: Who,
 }
 
 impl Party {
@@ -214,7 +214,7 @@ impl Party {
             writes: access.writes,
             agent: access.agent,
             strong: access.strength != Strength::Weak,
-            who,
+            who: who.at(access.issued),
         }
     }
 

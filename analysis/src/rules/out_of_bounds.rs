@@ -3,6 +3,7 @@
 use crate::defect::{At, Defect, Who};
 use crate::program::SiteId;
 use crate::ranges::Span;
+use crate::replay::shadow::SHARED;
 
 rule! {
     /// An access or a copy lies outside every allocation, or outside its block's shared memory.
@@ -24,7 +25,10 @@ rule! {
     "out-of-bounds": Memory, Error, default = true
 }
 
-pub(crate) fn global(at: At, actor: String, stray: Span, nearest: Option<(Span, At)>) -> Defect {
+/// What an access does, in words, and its threads unless it is the host's.
+pub(crate) type Actor = (String, Option<Who>);
+
+pub(crate) fn global(at: At, (label, who): Actor, stray: Span, nearest: Option<(Span, At)>) -> Defect {
     let place = match nearest {
         Some((span, _)) if stray.start >= span.end => {
             format!("{} bytes past the end of an allocation of {}", stray.start - span.end, span.len())
@@ -36,10 +40,12 @@ pub(crate) fn global(at: At, actor: String, stray: Span, nearest: Option<(Span, 
     };
     let defect =
         Defect::new(format!("this access is {place}"), "check the index and the size of the allocation")
-            .mark(at, actor);
+            .mark(at, label)
+            .by(who)
+            .touching(stray.start);
     nearest
         .into_iter()
-        .fold(defect, |defect, (_, made)| defect.mark(made, "allocated here"))
+        .fold(defect, |defect, (bytes, made)| defect.mark_allocation(made, "allocated here", bytes))
         .note(format!("at {:#x}", stray.start))
 }
 
@@ -49,5 +55,6 @@ pub(crate) fn shared(site: SiteId, who: Who, address: u64, bytes: u64) -> Defect
         "check the index and the launch's shared memory size",
     )
     .mark(site, format!("by {who}"))
-    .note(format!("at shared address {address:#x}"))
+    .by(who)
+    .at(SHARED | address)
 }

@@ -31,5 +31,6 @@ pub(crate) fn defect(site: SiteId, who: Who, rank: usize, exit: SiteId) -> Defec
         "put a cluster barrier before the blocks exit",
     )
     .mark(site, format!("used by {who}"))
+    .by(who)
     .mark(exit, "that block exits here, without waiting for it")
 }

@@ -27,4 +27,5 @@ pub(crate) fn defect(site: SiteId, who: Who, rank: usize) -> Defect {
         "put a cluster barrier before it",
     )
     .mark(site, format!("used by {who}"))
+    .by(who)
 }

@@ -40,8 +40,9 @@ pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
         HELP,
     )
     .mark(site, format!("{who} waits here"))
+    .by(who)
     .mark_each(next.arrivers.iter().copied(), "nothing holds these arrivals back")
-    .note(next.name())
+    .about(next)
 }
 
 pub(crate) fn early_arrival((site, who): (SiteId, Who), last: &PhaseFacts) -> Defect {
@@ -54,5 +55,6 @@ pub(crate) fn early_arrival((site, who): (SiteId, Who), last: &PhaseFacts) -> De
         HELP,
     )
     .mark(site, format!("{who} arrives here again"))
-    .note(last.name())
+    .by(who)
+    .about(last)
 }

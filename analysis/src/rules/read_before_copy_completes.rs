@@ -74,7 +74,6 @@ pub(crate) fn defect(copy: Party, read: Party, cause: Cause) -> Defect {
         format!("this {} can run while a copy is still writing its bytes", read.noun()),
         String::new(),
     );
-    let defect =
-        Defect { help, ..defect }.mark(read.site, read.to_string()).mark(copy.site, copy.to_string());
+    let defect = Defect { help, ..defect }.mark_access(read).mark_access(copy);
     wait.into_iter().fold(defect, |defect, (site, label): (SiteId, String)| defect.mark(site, label))
 }

@@ -26,8 +26,8 @@ pub(crate) fn accesses(first: Party, second: Party) -> Defect {
         "these accesses are atomic only within a block, and come from different blocks",
         "give them device scope",
     )
-    .mark(second.site, second.to_string())
-    .mark(first.site, first.to_string())
+    .mark_access(second)
+    .mark_access(first)
 }
 
 pub(crate) fn flag(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
@@ -35,8 +35,10 @@ pub(crate) fn flag(first: Party, second: Party, write: SiteId, read: SiteId) -> 
         format!("this {} is handed to another block with block scope", first.noun()),
         "give the fence, and the flag's write and read, device scope",
     )
-    .mark(first.site, first.to_string())
-    .mark(second.site, second.to_string())
+    .mark_access(first)
+    .mark_access(second)
     .mark(write, "the flag is written here")
+    .with(|mark| mark.beside = Some(first.who))
     .mark(read, "the flag is read here")
+    .with(|mark| mark.beside = Some(second.who))
 }

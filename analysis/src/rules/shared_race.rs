@@ -36,15 +36,16 @@ pub(crate) fn defect(write: Party, other: Party) -> Defect {
         (false, _) => "give each block its own bytes, or order the blocks with a cluster or grid barrier",
     };
     Defect::new(format!("this {} races with another thread's {}", other.noun(), write.noun()), help)
-        .mark(other.site, other.to_string())
-        .mark(write.site, write.to_string())
+        .mark_access(other)
+        .mark_access(write)
 }
 
-pub(crate) fn collision(site: SiteId, who: Who, address: String) -> Defect {
+pub(crate) fn collision(site: SiteId, who: Who, address: u64) -> Defect {
     Defect::new(
         "lanes of one warp store different values to the same address",
         "let one lane store, or use an atomic",
     )
     .mark(site, format!("written by {who}"))
-    .note(format!("at {address}"))
+    .by(who)
+    .at(address)
 }

@@ -40,6 +40,6 @@ pub(crate) fn defect(read: Party, write: Party, in_flight: bool) -> Defect {
         ),
     };
     Defect::new(format!("this {} can run while a {noun} is reading its bytes", write.noun()), help)
-        .mark(write.site, write.to_string())
-        .mark(read.site, read.to_string())
+        .mark_access(write)
+        .mark_access(read)
 }

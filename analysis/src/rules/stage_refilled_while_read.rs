@@ -31,6 +31,6 @@ pub(crate) fn defect(copy: Party, read: Party) -> Defect {
         format!("this copy can overwrite bytes that a {} has not finished reading", read.noun()),
         "release the stage only once its reads are over, and wait for that before refilling it",
     )
-    .mark(copy.site, copy.to_string())
-    .mark(read.site, read.to_string())
+    .mark_access(copy)
+    .mark_access(read)
 }

@@ -40,6 +40,7 @@ pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
         "flip the parity once for each phase, and keep it in step with the other side",
     )
     .mark(site, format!("{who} waits here"))
+    .by(who)
     .mark_each(next.arrivers.iter().copied(), &format!("phase {} gets its arrivals here", next.number))
-    .note(next.name())
+    .about(next)
 }

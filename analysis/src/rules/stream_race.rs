@@ -1,6 +1,6 @@
 //! The rule `stream-race`.
 
-use crate::defect::{At, Defect};
+use crate::defect::{At, Defect, Work};
 use crate::program::SiteId;
 use crate::ranges::Span;
 
@@ -35,6 +35,7 @@ pub(crate) struct Side {
     pub stream: String,
     /// The call that launched its graph, if it is a node.
     pub graph_launch: Option<u64>,
+    pub work: Work,
     pub stack: u32,
     /// Its instruction, if it is a launch.
     pub site: Option<SiteId>,
@@ -45,9 +46,11 @@ impl Side {
     pub fn mark(&self, defect: Defect) -> Defect {
         let (verb, what) = (if self.writes { "written" } else { "read" }, &self.what);
         let graph = if self.graph_launch.is_some() { "in a graph " } else { "" };
-        defect
-            .mark_each(self.site, &format!("{verb} by {what}"))
-            .mark(At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream))
+        let instruction = self.site.map(|site| (At::Site(site), format!("{verb} by {what}")));
+        let call = (At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream));
+        instruction.into_iter().chain([call]).fold(defect, |defect, (at, label)| {
+            defect.mark(at, label).with(|mark| mark.work = Some(self.work))
+        })
     }
 }
 
@@ -70,7 +73,7 @@ pub(crate) fn defect([first, second]: &[Side; 2], bytes: Span, starts_early: boo
         first.what,
         verb(first)
     );
-    first.mark(second.mark(Defect::new(message, help))).note(format!(
+    first.mark(second.mark(Defect::new(message, help))).touching(bytes.start).note(format!(
         "{} bytes at {:#x}, at least",
         bytes.len(),
         bytes.start

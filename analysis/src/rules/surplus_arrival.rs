@@ -34,7 +34,8 @@ pub(crate) fn defect((site, who): (SiteId, Who), phase: &PhaseFacts) -> Defect {
         "make the count equal to the arrivals of one phase",
     )
     .mark(site, format!("{who} arrives here"))
+    .by(who)
     .mark_each(phase.arrivers.iter().copied().filter(|other| *other != site), "other arrivals come here")
     .mark_each(phase.init, &format!("initialised with a count of {}", phase.count))
-    .note(phase.name())
+    .about(phase)
 }

@@ -29,5 +29,6 @@ rule! {
 pub(crate) fn defect(site: SiteId, bytes: Span, made: At) -> Defect {
     Defect::new("this reads global memory that was never written", "set or copy all of the allocation first")
         .mark(site, format!("reads {} unwritten bytes at {:#x}", bytes.len(), bytes.start))
+        .touching(bytes.start)
         .mark(made, "allocated here")
 }

@@ -2,6 +2,7 @@
 
 use crate::defect::{Defect, Who};
 use crate::program::SiteId;
+use crate::replay::shadow::SHARED;
 
 rule! {
     /// A thread reads shared memory that its block has not written.
@@ -32,5 +33,6 @@ pub(crate) fn defect(site: SiteId, who: Who, address: u64) -> Defect {
         "write every element that is read, padding too",
     )
     .mark(site, format!("read by {who}"))
-    .note(format!("at shared address {address:#x}"))
+    .by(who)
+    .at(SHARED | address)
 }

@@ -37,6 +37,6 @@ pub(crate) fn defect(copy: Party, write: Party, in_flight: bool) -> Defect {
         "order the two with a wait and a barrier"
     };
     Defect::new(format!("this {} can run while a copy is writing the same bytes", write.noun()), help)
-        .mark(write.site, write.to_string())
-        .mark(copy.site, copy.to_string())
+        .mark_access(write)
+        .mark_access(copy)
 }
