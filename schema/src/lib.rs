@@ -20,4 +20,6 @@ pub use manifest::*;
 #[cfg(feature = "io")]
 mod io;
 #[cfg(feature = "io")]
+pub use io::{ColumnInfo, TableInfo, tables};
+#[cfg(feature = "io")]
 pub use io::{Error, Part, Result, Table, TableWriter, Trace, TraceWriter, reference};

@@ -8,7 +8,7 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use read::Trace;
-pub use reference::reference;
+pub use reference::{ColumnInfo, TableInfo, reference, tables};
 pub use write::{TableWriter, TraceWriter};
 
 use crate::{Event, FORMAT, Pattern, TensorBox};
