@@ -55,7 +55,7 @@ const COST: [Declared; 5] = [
     ("sectors", "uint64", "The aligned 32-byte sectors that hold those bytes."),
     ("conflicts", "uint64", "In shared memory: the extra passes that bank conflicts cost. Elsewhere 0."),
 ];
-const FINDING: [Declared; 16] = [
+const FINDING: [Declared; 18] = [
     ("number", "uint64", "Counted from 1, as `analyze` does."),
     ("fingerprint", "string", "It stays the same when the program is rebuilt, moved or run again."),
     ("rule", "string", "The rule's name."),
@@ -64,6 +64,8 @@ const FINDING: [Declared; 16] = [
     ("message", "string", "What is wrong."),
     ("kernel", "string", "The kernel in which it first happened; null if it is about the host's work."),
     ("launch", "uint32", "The launch in which it first happened; likewise."),
+    ("nvtx", "string", "That launch's NVTX ranges; null if it had none."),
+    ("test", "string", "The pytest test that made that launch; likewise."),
     ("file", "string", "The innermost source file of the main place."),
     ("line", "uint32", "The line in it."),
     ("files", "list of string", "The files of all its places, the main one first."),

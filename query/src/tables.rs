@@ -162,6 +162,8 @@ fn findings(findings: &[Finding]) -> PolarsResult<DataFrame> {
         "message" => each(findings, |finding| finding.message.clone()),
         "kernel" => each(findings, |finding| finding.kernel.clone()),
         "launch" => each(findings, |finding| finding.launch),
+        "nvtx" => each(findings, |finding| finding.nvtx.clone()),
+        "test" => each(findings, |finding| finding.test.clone()),
         "file" => each(findings, |finding| finding.sites.first().map(|site| site.line.file.clone())),
         "line" => each(findings, |finding| finding.sites.first().map(|site| site.line.line)),
         "files" => lists(DataType::String, |site| AnyValue::String(&site.line.file))?,
