@@ -4,8 +4,10 @@ import json
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -258,7 +260,34 @@ def test_adds_killed_at_any_moment_leave_whole_entries_or_none(archive):
 
 def test_wrong_credentials_and_buckets_are_errors(warptrace, s3, monkeypatch):  # noqa: F811
     run = warptrace.run("archive", "list", "s3://no-such-bucket/archive")
-    assert run.returncode == 2 and "s3://no-such-bucket/archive" in run.stderr
+    assert run.returncode == 2 and "s3://no-such-bucket/archive is not an archive" in run.stderr
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")
     run = warptrace.run("archive", "add", s3.new_url(), RACY, "--name", "a")
     assert run.returncode == 2 and "403" in run.stderr and "a-wrong-secret" not in run.stderr
+
+
+def test_a_server_that_ignores_conditional_writes_gets_no_trace(warptrace, s3, monkeypatch):  # noqa: F811
+    written = []
+
+    class Careless(BaseHTTPRequestHandler):
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            body = b'{"format": 1}' if self.path.endswith("/archive.json") else b""
+            written.extend([self.path] if self.command == "PUT" else [])
+            self.send_response(200 if body or self.command == "PUT" else 404)
+            self.send_header("ETag", '"1"')
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_POST = answer
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Careless) as server:
+        threading.Thread(target=server.serve_forever).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        try:
+            run = warptrace.run("archive", "add", s3.new_url(), RACY, "--name", "a")
+        finally:
+            server.shutdown()
+    assert run.returncode == 2 and "ignores conditional writes" in run.stderr
+    assert written and all("/pending/" in path for path in written)

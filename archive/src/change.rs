@@ -1,6 +1,6 @@
 //! Adding and removing entries. Each takes effect in one step, the write or deletion of the entry's file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +11,7 @@ use warptrace_schema::{Event, Table, Trace};
 use crate::check::rule_set;
 use crate::entry::{copy_path, is_in_place, key};
 use crate::pending::Change;
+use crate::select::side_by_side;
 use crate::store::Stored;
 use crate::sums::{self, Sums};
 use crate::{Archive, Commit, Entry, Expected, FORMAT, HEADER, Header, Origin, name};
@@ -51,14 +52,14 @@ impl Archive {
         let (archive, trace) = (Self::at(location)?, Trace::open(folder)?);
         let path = addition.in_place.then(|| archive.path_of(folder)).transpose()?;
         // The header is written first, so whatever else is seen before it is not ours.
-        let is_vacant = archive.store.children("").is_ok_and(|children| children.is_empty());
-        let exists = archive.exists()?;
-        ensure!(
-            exists || is_vacant || addition.in_place,
-            "{location} is neither an archive nor empty. Give a new folder for a new archive."
-        );
+        let (children, exists) = (archive.store.children(""), archive.exists()?);
         if exists {
             archive.predecessor(addition)?;
+        } else if !addition.in_place {
+            ensure!(
+                children.with_context(|| format!("cannot open {location}"))?.is_empty(),
+                "{location} is neither an archive nor empty. Give a new folder for a new archive."
+            );
         }
 
         let sums = sums_of(&trace).with_context(|| format!("cannot add {}", folder.display()))?;
@@ -151,16 +152,20 @@ impl Archive {
     /// Removes entries, damaged or not, with the traces that were copied in for them. If a name is unknown,
     /// nothing is removed.
     pub fn remove(&self, names: &[String]) -> Result<()> {
-        for name in names {
+        let names = BTreeSet::from_iter(names);
+        let find = |name: &&String| {
             name::check(name)?;
             let is_absent = self.store.read(&key(name)).is_ok_and(|stored| stored.is_none());
             ensure!(!is_absent || !self.copies(name)?.is_empty(), self.unknown(name));
-        }
-        names.iter().try_for_each(|name| {
+            Ok(())
+        };
+        side_by_side(&names, self.threads(), find).into_iter().collect::<Result<()>>()?;
+        let remove = |name: &String| {
             let change = self.begin(name)?;
             self.store.delete(&key(name))?;
             change.finish().with_context(|| format!("{name} is removed, but its trace is not yet"))
-        })
+        };
+        side_by_side(names, self.threads(), remove).into_iter().collect()
     }
 }
 

@@ -71,7 +71,7 @@ impl Archive {
         Ok(files.iter().filter_map(|file| Some(file.strip_suffix(".json")?.into())).collect())
     }
 
-    fn threads(&self) -> usize {
+    pub(crate) fn threads(&self) -> usize {
         rayon::current_num_threads() + self.store.spare_threads()
     }
 
@@ -100,7 +100,7 @@ impl Archive {
 }
 
 /// Maps items on some threads, and keeps their order.
-fn side_by_side<I: Send, T: Send>(
+pub fn side_by_side<I: Send, T: Send>(
     items: impl IntoIterator<Item = I, IntoIter: Send + ExactSizeIterator>,
     threads: usize,
     work: impl Fn(I) -> T + Sync,

@@ -4,9 +4,11 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Once;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use warptrace_archive::{Archive, Checking, Selection, Status};
 
 use crate::builder::trace;
 use crate::command::run;
@@ -218,4 +220,22 @@ fn an_entry_cannot_steer_the_terminal() {
     archive.set("a", "expected", json!([{"fingerprint": "", "rule": "\x1b[2J", "at": "", "message": ""}]));
     archive.expect("list", &[], 0, "k=\u{fffd}[2J");
     archive.expect("check", &[], 1, "[\u{fffd}[2J]");
+}
+
+#[test]
+fn accepting_does_not_bring_back_an_entry_that_was_removed_after_it_was_read() {
+    let scratch = Scratch::with(&[("first", RACY)]);
+    let (archive, trace) = (Archive::open(text(&scratch.root())).unwrap(), scratch.root().join("mine"));
+    archive.get("first", &trace).unwrap();
+    // More entries than threads, so that the last is not begun before one is done.
+    let last = rayon::current_num_threads() + 4;
+    for number in 0..=last {
+        scratch.expect("add", &[text(&trace), "--name", &format!("n{number:04}"), "--in-place"], 0, "added");
+    }
+    let (last, once) = (format!("n{last:04}"), Once::new());
+    let remove = |_| once.call_once(|| archive.remove(std::slice::from_ref(&last)).unwrap());
+    let how = Checking { rules: Some("all".into()), accept: true };
+    let checked = archive.check(&Selection::default(), &how, &remove).unwrap();
+    assert!(checked.iter().all(|entry| entry.status == Status::Accepted && entry.name != last));
+    assert!(archive.entry(&last).unwrap().is_none());
 }

@@ -189,7 +189,7 @@ impl Store for S3 {
     fn claim(&self, key: &str, bytes: Vec<u8>) -> Result<Option<File>> {
         self.put(key, PutMode::Create, bytes.clone())?;
         if self.put(key, PutMode::Create, bytes)? {
-            self.delete(key)?;
+            self.delete(key).ok();
             bail!(
                 "the server ignores conditional writes (If-None-Match), without which adds could overwrite each other"
             );
