@@ -133,6 +133,12 @@ def test_copies_in_flight_by_group(recipe, variant, depth):
     assert rows == [("cp.async", stage, 1, 16, min(stage + 1, depth)) for stage in range(6)]
 
 
+def test_copies_in_flight_of_a_cuda_pipeline(recipe):
+    # Four tiles of 16 bytes a thread go through two stages, which are both filled before the first wait.
+    rows = recipe("copies-in-flight", CASES / "async_cuda_pipeline_early_release.ok", "stage copies bytes in_flight")
+    assert [row[:3] for row in rows] == [(0, 2, 32), (1, 2, 32)] and rows[1][3] == 2
+
+
 def test_copies_in_flight_by_barrier(recipe, tmp_path):
     def copy(barrier):
         return (1, "bulk_load", 0x800, 256, stride(0), {"barrier": barrier, "address2": 0x1000, "mask": 1})

@@ -68,38 +68,36 @@ fn parameter(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
+pub fn run(mut arguments: Arguments) -> Result<u8> {
     if let Some(name) = &arguments.list {
         return print(&list(name.as_deref().filter(|name| !Path::new(name).join("manifest.json").exists()))?);
     }
-    for (name, value) in warptrace_query::SETTINGS {
-        // SAFETY: no other thread has been started.
-        unsafe { std::env::set_var(name, value) };
-    }
-    // Polars panics on some SQL and on some damaged files. `answer` reports that as any other error.
-    panic::set_hook(Box::new(|_| {}));
-    // The main thread's stack is too small.
-    std::thread::spawn(|| query(arguments)).join().map_err(failure)?
-}
-
-fn failure(panic: Box<dyn Any + Send>) -> anyhow::Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-    anyhow!("the query could not be run: {}", text.unwrap_or("no reason was given"))
-}
-
-fn query(mut arguments: Arguments) -> Result<u8> {
     let is_sql = |text: &mut OsString| {
         text.to_string_lossy().contains(char::is_whitespace) && !Path::new(text).exists()
     };
     let sql = arguments.inputs.pop_if(is_sql);
     ensure!(!arguments.inputs.is_empty(), "give a trace's folder, and then the SQL");
     let statements = arguments.statements(sql)?;
-    let (database, _archives) = open(&arguments.inputs, arguments.rules.clone())?;
-    match statements {
-        Some(statements) => arguments.answer(&database, &statements)?,
-        None => prompt::run(|text| arguments.answer(&database, &parse(text, &[])?))?,
+    for (name, value) in warptrace_query::settings(statements.as_deref()) {
+        // SAFETY: no other thread has been started.
+        unsafe { std::env::set_var(name, value) };
     }
-    Ok(0)
+    // Polars panics on some SQL and on some damaged files. That is reported as any other error.
+    panic::set_hook(Box::new(|_| {}));
+    // The main thread's stack is too small.
+    let work = std::thread::spawn(move || {
+        let (database, _archives) = open(&arguments.inputs, arguments.rules.clone())?;
+        match statements {
+            Some(statements) => arguments.answer(&database, &statements),
+            None => prompt::run(|text| arguments.answer(&database, &parse(text, &[])?)),
+        }
+    });
+    work.join().map_err(failure)?.map(|()| 0)
+}
+
+fn failure(panic: Box<dyn Any + Send>) -> anyhow::Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    anyhow!("the query could not be run: {}", text.unwrap_or("no reason was given"))
 }
 
 /// The archives own the traces that were downloaded, and must outlive the database.

@@ -1,7 +1,7 @@
 -- Source lines whose shared-memory requests have bank conflicts, the costliest first.
 -- `conflicts` counts extra passes, and `worst` is the most for one request: 31 for a 32-way conflict.
 WITH by_site AS (
-  SELECT trace, site, count(*) AS made, total(conflicts) AS extra, max(conflicts) AS most
+  SELECT trace, site, count(*) AS made, sum(conflicts) AS extra, max(conflicts) AS most
   FROM requests
   WHERE space = 'shared'
   GROUP BY trace, site

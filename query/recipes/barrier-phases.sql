@@ -7,7 +7,7 @@
 -- Phases are counted from the parity that the hardware reported, so `phase` is null for another block's barrier.
 WITH used AS (
   SELECT trace, warp, kind, site, bit_count(mask) AS lanes,
-    CAST(part AS BIGINT) * 0x100000000 + "order" AS step,
+    part * 0x100000000 + "order" AS step,
     coalesce(barrier, address) AS barrier_address,
     CASE WHEN (flags & 4) > 0 AND kind <> 'mbarrier_wait_failed' THEN (flags & 8) // 8 END AS odd
   FROM events

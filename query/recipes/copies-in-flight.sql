@@ -1,16 +1,17 @@
 -- The asynchronous loads of each stage of one block's pipelines, and how many were in flight with them.
 -- $launch = 0: the launch.
 -- $block = 0: the block.
--- $thread = 0: the thread whose `cp.async` groups are followed.
--- A stage is a committed group of that thread, or an mbarrier on which the block's bulk and tensor loads complete.
+-- $thread = 0: the thread whose `cp.async` copies are followed.
+-- A stage is a committed group of that thread, or an mbarrier on which its copies or the block's bulk and tensor
+-- loads complete. The `bytes` of tensor loads are not known.
 -- `in_flight` is the most copies of its pipeline that were issued and not yet waited for when the stage was filled.
 WITH own AS (
-  SELECT trace, event, kind, value, size
+  SELECT trace, event, part * 0x100000000 + "order" AS step, kind, address, value, size
   FROM events
   WHERE launch = $launch AND block = $block AND warp = $thread // 32 AND ((mask >> ($thread % 32)) & 1) = 1
-    AND kind IN ('copy_async', 'pipeline_commit', 'pipeline_wait')
+    AND kind IN ('copy_async', 'copy_async_arrive', 'pipeline_commit', 'pipeline_wait')
 ), counted AS (
-  SELECT trace, event, kind, value,
+  SELECT *,
     sum(kind = 'pipeline_commit') OVER (PARTITION BY trace ORDER BY event) AS committed,
     sum(kind = 'copy_async') OVER (PARTITION BY trace ORDER BY event) AS issued,
     sum(CASE WHEN kind = 'copy_async' THEN size ELSE 0 END) OVER (PARTITION BY trace ORDER BY event) AS moved
@@ -27,17 +28,23 @@ WITH own AS (
 ), ends AS (
   SELECT trace, committed AS done, issued AS landed FROM commits
 ), by_group AS (
-  SELECT c.trace, 'cp.async' AS pipeline, committed - 1 AS stage, CAST(NULL AS BIGINT) AS barrier_address,
+  SELECT c.trace, 'cp.async' AS pipeline, committed - 1 AS stage, CAST(NULL AS UBIGINT) AS barrier_address,
     copies, bytes, issued - coalesce(landed, 0) AS in_flight
   FROM commits c LEFT JOIN ends e ON c.trace = e.trace AND c.done = e.done
   WHERE copies > 0
 ), signalled AS (
-  SELECT trace, CAST(part AS BIGINT) * 0x100000000 + "order" AS step, kind <> 'mbarrier_wait' AS is_copy,
-    CAST(coalesce(barrier, address) AS BIGINT) AS barrier_address, nullif(size, 0) AS size
+  SELECT trace, step, address AS barrier_address, true AS is_copy,
+    issued - coalesce(lag(issued) OVER (PARTITION BY trace ORDER BY event), 0) AS copies,
+    moved - coalesce(lag(moved) OVER (PARTITION BY trace ORDER BY event), 0) AS bytes
+  FROM counted
+  WHERE kind = 'copy_async_arrive'
+  UNION ALL
+  SELECT trace, part * 0x100000000 + "order" AS step, coalesce(barrier, address) AS barrier_address,
+    kind <> 'mbarrier_wait' AS is_copy, CAST(kind <> 'mbarrier_wait' AS BIGINT) AS copies, nullif(size, 0) AS bytes
   FROM events
   WHERE launch = $launch AND block = $block AND kind IN ('bulk_load', 'bulk_copy_shared', 'tensor_load', 'mbarrier_wait')
 ), begun AS (
-  SELECT *, sum(is_copy) OVER (PARTITION BY trace, barrier_address ORDER BY step) AS issued FROM signalled
+  SELECT *, sum(copies) OVER (PARTITION BY trace, barrier_address ORDER BY step) AS issued FROM signalled
 ), pending AS (
   SELECT *, issued - max(CASE WHEN is_copy THEN 0 ELSE issued END) OVER (PARTITION BY trace, barrier_address ORDER BY step) AS open
   FROM begun
@@ -46,14 +53,14 @@ WITH own AS (
 ), flying AS (
   SELECT *, sum(change) OVER (PARTITION BY trace ORDER BY step) AS all_open FROM changes
 ), by_barrier AS (
-  SELECT trace, barrier_address, CAST(count(*) AS BIGINT) AS copies, sum(size) AS bytes, max(all_open) AS in_flight
+  SELECT trace, barrier_address, sum(copies) AS copies, sum(bytes) AS bytes, max(all_open) AS in_flight
   FROM flying
   WHERE is_copy
   GROUP BY trace, barrier_address
 ), stages AS (
   SELECT * FROM by_group
   UNION ALL
-  SELECT trace, 'mbarrier' AS pipeline, CAST(row_number() OVER (PARTITION BY trace ORDER BY barrier_address) AS BIGINT) - 1 AS stage,
+  SELECT trace, 'mbarrier' AS pipeline, row_number() OVER (PARTITION BY trace ORDER BY barrier_address) - 1 AS stage,
     barrier_address, copies, bytes, in_flight
   FROM by_barrier
 )

@@ -1,7 +1,7 @@
 -- Source lines whose global requests touch more 32-byte sectors than their bytes need, the costliest first.
 -- `ideal` is the sectors that each request's bytes would fill if they were adjacent and aligned.
 WITH by_site AS (
-  SELECT trace, site, count(*) AS made, total(sectors) AS touched, total((CAST(bytes AS BIGINT) + 31) // 32) AS needed
+  SELECT trace, site, count(*) AS made, sum(sectors) AS touched, sum((bytes + 31) // 32) AS needed
   FROM requests
   WHERE space = 'global'
   GROUP BY trace, site

@@ -44,12 +44,18 @@ use crate::tables::Source;
 const TRACE: &str = "trace";
 
 /// Environment variables to set before any thread starts, which is the only way to give these to Polars.
-pub const SETTINGS: [(&str, &str); 2] = [
-    // Small batches bound memory, since each event becomes up to 64 accesses.
-    ("POLARS_IDEAL_MORSEL_SIZE", "16384"),
-    // Planning recurses through every step of a query.
-    ("RUST_MIN_STACK", "67108864"),
-];
+/// `None` stands for statements that are not known yet.
+pub fn settings(statements: Option<&[Statement]>) -> [(&'static str, &'static str); 3] {
+    let expands = statements.is_none_or(|all| all.iter().any(|one| one.shape.tables.contains("accesses")));
+    [
+        // Each thread holds a few batches, and an event becomes up to 32 accesses.
+        ("POLARS_IDEAL_MORSEL_SIZE", if expands { "4096" } else { "65536" }),
+        // A join holds this many rows of each side while it looks for the smaller.
+        ("POLARS_JOIN_SAMPLE_LIMIT", "1000000"),
+        // Planning recurses through every step of a query.
+        ("RUST_MIN_STACK", "67108864"),
+    ]
+}
 
 /// Analyses the trace of this name. It is called once, and only if a statement reads `findings`.
 pub type Analyze = Box<dyn Fn(&str, &Trace) -> Result<Report>>;

@@ -154,12 +154,17 @@ impl VisitorMut for Shape {
         else {
             return Continue(());
         };
-        if !is_grouped(select) {
-            return Continue(());
-        }
+        // After a join, Polars would sort by the selected `id` where another table's was named.
+        let is_hidden = |expr: &Expr| {
+            let hides = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { alias, .. } if column(expr) == Some(&alias.value));
+            matches!(expr, Expr::CompoundIdentifier(_)) && select.projection.iter().any(hides)
+        };
         for key in keys {
             let _ = VisitMut::visit(&mut key.expr, &mut Selected(&select.projection));
-            refuse_if(holds(&key.expr, is_aggregate), &format!("to order by `{}`, select it too", key.expr))?;
+            refuse_if(
+                holds(&key.expr, |expr| is_hidden(expr) || is_grouped(select) && is_aggregate(expr)),
+                &format!("to order by `{}`, select it too", key.expr),
+            )?;
         }
         Continue(())
     }
@@ -175,18 +180,30 @@ impl VisitorMut for Shape {
             self.loose_join =
                 self.loose_join.take().or(stored_table(&first.relation).zip(stored_table(&second.relation)));
         }
-        let mut bare = false;
+        let (mut bare, mut names) = (false, BTreeSet::new());
+        let is_bare = |expr: &Expr| holds(expr, |part| column(part).is_some()) && !holds(expr, is_aggregate);
         for item in &mut select.projection {
             match item {
-                SelectItem::UnnamedExpr(expr) if column(expr).is_some() => bare = true,
+                SelectItem::UnnamedExpr(Expr::Identifier(_)) => bare = true,
                 SelectItem::UnnamedExpr(expr) if holds(expr, is_wildcard) => {}
                 SelectItem::UnnamedExpr(expr) => {
-                    let name = expr.to_string();
-                    self.hex.extend(self.is_hex(expr).then(|| name.clone()));
-                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(&name) };
+                    bare |= is_bare(expr);
+                    // `a.id, b.id` gives `id` and `b.id`.
+                    let alias = match &*expr {
+                        Expr::CompoundIdentifier(parts)
+                            if names.insert(parts[parts.len() - 1].value.clone()) =>
+                        {
+                            parts[parts.len() - 1].clone()
+                        }
+                        _ => {
+                            self.hex.extend(self.is_hex(expr).then(|| expr.to_string()));
+                            quoted(&expr.to_string())
+                        }
+                    };
+                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
-                    bare |= column(expr).is_some();
+                    bare |= is_bare(expr);
                     self.aliases.insert(alias.value.clone());
                     if self.is_hex(expr) || alias.value.ends_with("address") {
                         self.hex.insert(alias.value.clone());
@@ -231,6 +248,13 @@ impl VisitorMut for Shape {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         self.wildcard |= is_wildcard(expr);
         self.columns.extend(column(expr).map(String::from));
+        // Polars would add up the constant once, and not once for each row.
+        if let Expr::Function(function) = &*expr
+            && called(expr).is_some_and(|name| is_in("sum total", &name))
+        {
+            let constant = !holds(&function.args, |part| column(part).is_some());
+            refuse_if(constant, &format!("`{expr}` adds up a constant. Use count(*)"))?;
+        }
         let Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) = &*expr else {
             return Continue(());
         };
@@ -277,7 +301,7 @@ impl VisitorMut for Selected<'_> {
 
 /// The place and name of a computed expression in a SELECT.
 fn selected<'a>(items: &'a [SelectItem], wanted: &Expr) -> Option<(usize, &'a Ident)> {
-    if column(wanted).is_some() || matches!(wanted, Expr::Value(_)) {
+    if matches!(wanted, Expr::Identifier(_) | Expr::Value(_)) {
         return None;
     }
     // `COUNT(*)` is `count(*)`.
