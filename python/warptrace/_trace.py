@@ -1,0 +1,111 @@
+"""A trace on disk, and the questions that it answers."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ._command import Error, IncompleteWarning, StrPath, output
+from ._report import Finding, Report, from_json
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class IncompleteError(Error):
+    """Nothing was found, but the trace lacks part of its run, so it cannot be called clean."""
+
+
+class _Table:
+    """A property that is the table of its own name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, trace: Trace, owner: type) -> pl.LazyFrame:
+        return self if trace is None else trace.table(self.name)
+
+
+class Trace:
+    """A recording. Its tables are Polars LazyFrames, which `warptrace query --list` describes."""
+
+    accesses = _Table()
+    requests = _Table()
+    events = _Table()
+    patterns = _Table()
+    boxes = _Table()
+    launches = _Table()
+    kernels = _Table()
+    sites = _Table()
+    memcpys = _Table()
+    memsets = _Table()
+    allocations = _Table()
+    host_events = _Table()
+    graph_edges = _Table()
+    api_calls = _Table()
+    api_params = _Table()
+    stacks = _Table()
+    sources = _Table()
+    gaps = _Table()
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(os.path.abspath(path))
+        self._tables: dict[str, pl.LazyFrame] = {}
+
+    def __repr__(self) -> str:
+        return f"Trace({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def table(self, name: str) -> pl.LazyFrame:
+        """Any table or view by its name, `findings` too."""
+        from . import _frames
+
+        if name not in self._tables:
+            self._tables[name] = _frames.table(self.path, name)
+        return self._tables[name]
+
+    def sql(self, query: str, /, **parameters: int | str) -> pl.DataFrame:
+        """Runs SQL as `warptrace query` does. `$name` takes the value of the keyword argument `name`."""
+        return sql(query, [self], **parameters)
+
+    def recipe(self, name: str, /, **parameters: int) -> pl.DataFrame:
+        """Runs a named query, such as `bank-conflicts`."""
+        from . import _frames
+
+        return _frames.collect([self], "", parameters, f"--recipe={name}")
+
+    def report(self, rules: str = "default") -> Report:
+        """Analyses the trace. `rules` is as for `warptrace analyze --rules`."""
+        return from_json(json.loads(output("analyze", "--format=json", f"--rules={rules}", self.path)))
+
+    def findings(self, rules: str = "default") -> list[Finding]:
+        """The findings of `report`. The list is empty only if the trace is complete and clean."""
+        report = self.report(rules)
+        if not report.complete:
+            message = f"{self.path} is incomplete: {'; '.join(report.incomplete)}"
+            if not report.findings:
+                raise IncompleteError(message)
+            warnings.warn(message, IncompleteWarning, stacklevel=2)
+        return report.findings
+
+
+def open(path: StrPath) -> Trace:
+    """Opens the folder that `record` wrote."""
+    trace = Trace(path)
+    output("info", trace.path)
+    return trace
+
+
+def sql(query: str, traces: Iterable[StrPath], /, **parameters: int | str) -> pl.DataFrame:
+    """Runs SQL on several traces or archives together. The column `trace` tells them apart."""
+    from . import _frames
+
+    if isinstance(traces, str):
+        raise TypeError("give the traces as a list")
+    return _frames.collect(traces, query, parameters)
