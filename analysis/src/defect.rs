@@ -94,10 +94,10 @@ impl Defect {
         sites.into_iter().fold(self, |defect, site| defect.mark(site, label))
     }
 
-    /// Gives the byte that the main mark touches, as does each other whose threads are known.
+    /// Gives the byte that the main mark touches, as do the other thread of a pair and any host operation.
     pub fn touching(mut self, address: u64) -> Self {
         for (index, mark) in self.marks.iter_mut().enumerate() {
-            if index == 0 || mark.who.is_some() || mark.work.is_some() {
+            if index == 0 || (index == 1 && mark.who.is_some()) || mark.work.is_some() {
                 mark.address = Some(address);
             }
         }

@@ -11,9 +11,9 @@ use crate::replay::shadow::SHARED;
 /// How the gaps of a slice begin. What follows says what was cut away.
 pub const CUT_AWAY: &str = "cut away by `warptrace slice`: ";
 /// After [`CUT_AWAY`]: no read of global memory can be called uninitialised.
-pub const GLOBAL_WRITES: &str = "writes to global memory, so its reads were not checked for them";
+pub const GLOBAL_WRITES: &str = "writes to global memory, so no read of it is called uninitialised";
 /// After [`CUT_AWAY`]: no read of shared memory can be called uninitialised.
-pub const SHARED_WRITES: &str = "writes to shared memory, so its reads were not checked for them";
+pub const SHARED_WRITES: &str = "writes to shared memory, so no read of it is called uninitialised";
 
 /// Where an address points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

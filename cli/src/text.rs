@@ -9,7 +9,7 @@ use warptrace_analysis::{Finding, Label, Line, Report, Severity, short_name};
 const BOLD: Style = Style::new().bold();
 const GUTTER: Style = AnsiColor::Blue.on_default().bold();
 /// A finding shows this many of its places. The JSON has them all.
-const MOST_LABELS: usize = 8;
+pub const MOST_LABELS: usize = 8;
 
 /// Text from a trace, with nothing left in it that a terminal would obey.
 pub fn harmless(text: &str) -> String {
@@ -22,7 +22,22 @@ pub fn counted(count: u64, one: &str, many: &str) -> String {
 }
 
 pub fn render(report: &Report) -> String {
+    render_with(report, [], &verdict(report))
+}
+
+/// With further lines before the verdict.
+pub fn render_with(report: &Report, remarks: impl IntoIterator<Item = String>, verdict: &str) -> String {
     let mut text: String = report.findings.iter().map(finding).collect();
+    let notes = coverage(report).map(|note| format!("coverage: {note}")).chain(remarks);
+    text.extend(notes.map(|note| harmless(&note) + "\n"));
+    text.extend(
+        report.incomplete.iter().map(|reason| format!("{BOLD}incomplete:{BOLD:#} {}\n", harmless(reason))),
+    );
+    text + &format!("{BOLD}{verdict}{BOLD:#}\n")
+}
+
+/// What was checked, and then what was not.
+pub fn coverage(report: &Report) -> impl Iterator<Item = String> {
     let coverage = &report.coverage;
     let checked = [
         (coverage.launches, "launch", "launches"),
@@ -32,22 +47,20 @@ pub fn render(report: &Report) -> String {
     ];
     let checked = checked.iter().enumerate().filter(|(index, part)| *index == 0 || part.0 > 0);
     let checked: Vec<String> = checked.map(|(_, &(count, one, many))| counted(count, one, many)).collect();
-    let notes = [format!("checked {}", checked.join(", "))].into_iter().chain(coverage.notes.iter().cloned());
-    text.extend(notes.map(|note| format!("coverage: {}\n", harmless(&note))));
-    text.extend(
-        report.incomplete.iter().map(|reason| format!("{BOLD}incomplete:{BOLD:#} {}\n", harmless(reason))),
-    );
-    let verdict = match (report.findings.len(), report.complete) {
+    [format!("checked {}", checked.join(", "))].into_iter().chain(coverage.notes.iter().cloned())
+}
+
+pub fn verdict(report: &Report) -> String {
+    match (report.findings.len(), report.complete) {
         (0, true) => "no findings".into(),
         (0, false) => "could not tell: the trace is incomplete".into(),
         (count, _) => counted(count as u64, "finding", "findings"),
-    };
-    text + &format!("{BOLD}{verdict}{BOLD:#}\n")
+    }
 }
 
 /// The line of a label's chain to show: the outermost at which it parts from the other labels, or
 /// further in while that stays in one file. A line whose text is known is preferred.
-fn shown<'a>(label: &'a Label, all: &[Label]) -> &'a Line {
+pub fn shown<'a>(label: &'a Label, all: &[Label]) -> &'a Line {
     let chain: Vec<&Line> = label.chain().rev().collect();
     let shared = |other: &Label| other.chain().rev().zip(&chain).take_while(|(a, b)| a == *b).count();
     let mut depth = all.iter().map(shared).filter(|&depth| depth < chain.len()).max().unwrap_or(0);
@@ -57,7 +70,7 @@ fn shown<'a>(label: &'a Label, all: &[Label]) -> &'a Line {
     chain[..=depth].iter().rfind(|line| line.text.is_some()).unwrap_or(&chain[depth])
 }
 
-fn place(label: &Label, line: &Line) -> String {
+pub fn place(label: &Label, line: &Line) -> String {
     harmless(&match line.line {
         0 => format!("{}+{:#x}", short_name(&label.function), label.offset),
         number => format!("{}:{number}", line.file),
@@ -84,12 +97,11 @@ fn finding(finding: &Finding) -> String {
     };
 
     let Some(&(first, main, _)) = rows.first() else { return tail(finding, text, width) };
-    let launch = finding
-        .kernel
-        .iter()
-        .zip(finding.launch)
-        .map(|(kernel, launch)| format!(" in {}, launch {launch}", harmless(&short_name(kernel))));
-    row("", "-->", &(place(first, main) + &launch.collect::<String>()));
+    row(
+        "",
+        "-->",
+        &(place(first, main) + &launch(finding).map(|launch| format!(" {launch}")).unwrap_or_default()),
+    );
     row("", " |", "");
     rows.sort_by_key(|(label, line, _)| {
         (line.file != main.file, &line.file, line.line, if line.line == 0 { label.offset } else { 0 })
@@ -143,25 +155,27 @@ fn finding(finding: &Finding) -> String {
     tail(finding, text, width)
 }
 
-/// The test and the NVTX range of a finding's launch.
-pub fn context(finding: &Finding) -> impl Iterator<Item = String> {
-    let test = finding.test.iter().map(|test| format!("in the test {test}"));
-    test.chain(finding.nvtx.iter().map(|range| format!("in the NVTX range {range}")))
+/// Where a finding first happened, with its kernel's name in short.
+pub fn launch(finding: &Finding) -> Option<String> {
+    Some(format!("in {}, launch {}", harmless(&short_name(finding.kernel.as_ref()?)), finding.launch?))
 }
 
-fn tail(finding: &Finding, mut text: String, width: usize) -> String {
+/// All that follows a finding's places. The help comes last.
+pub fn notes(finding: &Finding) -> impl Iterator<Item = String> {
     let blocks = if finding.blocks == 0 {
         String::new()
     } else {
         format!(", in {}", counted(finding.blocks, "block", "blocks"))
     };
     let often = format!("finding {}: {}{blocks}", finding.number, counted(finding.count, "time", "times"));
-    let notes = finding
-        .notes
-        .iter()
-        .cloned()
-        .chain(context(finding))
-        .chain([often, format!("help: {}", finding.help)]);
-    text.extend(notes.map(|note| format!("{GUTTER}{:width$} ={GUTTER:#} {}\n", "", harmless(&note))));
+    let test = finding.test.iter().map(|test| format!("in the test {test}"));
+    let range = finding.nvtx.iter().map(|range| format!("in the NVTX range {range}"));
+    finding.notes.iter().cloned().chain(test).chain(range).chain([often, format!("help: {}", finding.help)])
+}
+
+fn tail(finding: &Finding, mut text: String, width: usize) -> String {
+    text.extend(
+        notes(finding).map(|note| format!("{GUTTER}{:width$} ={GUTTER:#} {}\n", "", harmless(&note))),
+    );
     text + "\n"
 }

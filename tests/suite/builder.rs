@@ -62,6 +62,8 @@ pub struct Builder {
     mbarriers: BTreeMap<(u32, u64), (u32, u32)>,
     exited: BTreeMap<(u32, u32), u32>,
     ending: Ending,
+    /// The source file of every site.
+    pub file: String,
 }
 
 /// One block of two warps.
@@ -81,6 +83,7 @@ impl Builder {
             mbarriers,
             exited,
             ending: Ending::default(),
+            file: "test.cu".into(),
         }
     }
 
@@ -320,7 +323,13 @@ impl Builder {
             };
             (
                 row.site,
-                Site { id: row.site, offset: 16 * row.site, file: "test.cu".into(), line, ..Site::default() },
+                Site {
+                    id: row.site,
+                    offset: 16 * row.site,
+                    file: self.file.clone(),
+                    line,
+                    ..Site::default()
+                },
             )
         });
         let kernel = Kernel { name: "kernel".into(), entry: true, arch: 90, code, ..Kernel::default() };

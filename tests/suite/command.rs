@@ -22,7 +22,7 @@ pub fn run(arguments: &[&str]) -> (i32, String, String) {
     )
 }
 
-const RACY: &str = "datasets/cases/race_missing_syncthreads.bug";
+pub const RACY: &str = "datasets/cases/race_missing_syncthreads.bug";
 
 pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()

@@ -108,12 +108,10 @@ impl Cluster<'_> {
             return Cause::OtherThread;
         }
         match (groups.later_groups(lanes, access.time), wait) {
-            (None, wait) => Cause::Uncommitted(wait.map(|wait| wait.site)),
-            (Some(later), Some(wait)) => Cause::LooseWait {
-                site: wait.site,
-                pending: wait.pending,
-                needed: later.min(wait.pending.saturating_sub(1)),
-            },
+            (None, wait) => Cause::Uncommitted(wait),
+            (Some(later), Some(wait)) => {
+                Cause::LooseWait { wait, needed: later.min(wait.pending.saturating_sub(1)) }
+            }
             (Some(_), None) => Cause::NoWait,
         }
     }

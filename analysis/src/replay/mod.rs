@@ -14,7 +14,7 @@ mod cluster_barrier;
 pub mod conflict;
 mod copies;
 pub mod flags;
-mod groups;
+pub mod groups;
 mod hang;
 mod mbarrier;
 mod memory;

@@ -2,7 +2,7 @@
 
 use super::Party;
 use crate::defect::Defect;
-use crate::program::SiteId;
+use crate::replay::groups::Wait;
 
 rule! {
     /// Memory is read while an asynchronous copy may still be writing it.
@@ -36,11 +36,10 @@ rule! {
 /// Why the copy is not complete for the reader.
 pub(crate) enum Cause {
     /// It is in no group, whatever this wait is for.
-    Uncommitted(Option<SiteId>),
+    Uncommitted(Option<Wait>),
     NoWait,
     LooseWait {
-        site: SiteId,
-        pending: u32,
+        wait: Wait,
         needed: u32,
     },
     OtherThread,
@@ -51,14 +50,14 @@ pub(crate) fn defect(copy: Party, read: Party, cause: Cause) -> Defect {
     let (help, wait) = match cause {
         Cause::Uncommitted(wait) => (
             "commit the copy before waiting".into(),
-            wait.map(|site| (site, "this wait covers only committed groups".into())),
+            wait.map(|wait| (wait, "this wait covers only committed groups".into())),
         ),
         Cause::NoWait => ("wait for the copy's group before reading".into(), None),
-        Cause::LooseWait { site, pending, needed } => (
+        Cause::LooseWait { wait, needed } => (
             format!("wait with at most {needed} pending"),
             Some((
-                site,
-                format!("this wait leaves the last {pending} groups pending, and the copy is in one"),
+                wait,
+                format!("this wait leaves the last {} groups pending, and the copy is in one", wait.pending),
             )),
         ),
         Cause::OtherThread => (
@@ -75,5 +74,7 @@ pub(crate) fn defect(copy: Party, read: Party, cause: Cause) -> Defect {
         String::new(),
     );
     let defect = Defect { help, ..defect }.mark_access(read).mark_access(copy);
-    wait.into_iter().fold(defect, |defect, (site, label): (SiteId, String)| defect.mark(site, label))
+    wait.into_iter().fold(defect, |defect, (wait, label): (Wait, String)| {
+        defect.mark(wait.site, label).by(copy.who.at(wait.time))
+    })
 }

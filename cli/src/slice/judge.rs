@@ -1,0 +1,86 @@
+//! Whether a slice tells the truth: it has the finding that was asked for, and none that its trace lacks.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use warptrace_analysis::evidence::Evidence;
+use warptrace_analysis::{Family, Finding, Label, Rule, RuleSet, rules};
+use warptrace_schema::Trace;
+
+use crate::progress;
+
+pub struct Judge<'a> {
+    pub trace: &'a Trace,
+    pub target: Option<&'a Finding>,
+    pub rules: &'a RuleSet,
+    /// The trace's findings, under the rules that it has been analysed with so far.
+    pub known: Vec<Finding>,
+    pub applied: BTreeSet<&'static str>,
+}
+
+pub enum Verdict {
+    /// With the target's number in the slice.
+    Faithful(Option<usize>),
+    /// The cut lost or made a finding of this family.
+    Differs(Family),
+}
+
+impl Judge<'_> {
+    pub fn judge(&mut self, slice: &Trace) -> Result<Verdict> {
+        let (mut findings, mut number) = (progress::analyze(slice, self.rules.clone())?.findings, None);
+        if let Some(target) = self.target {
+            number = findings.iter().find(|finding| is_same(target, finding)).map(|finding| finding.number);
+            if number.is_none() {
+                return Ok(Verdict::Differs(target.family));
+            }
+        }
+        findings.extend(progress::analyze(slice, "all".parse().map_err(anyhow::Error::msg)?)?.findings);
+        // These need no second look at the whole trace. An allocation is never parted from its free, and a
+        // cluster that loses writes to shared memory is checked for them only if that is the target.
+        let unwritten = &rules::uninitialised_shared_read::RULE;
+        let is_sure = |finding: &Finding| {
+            is_of(Some(finding), &rules::leak::RULE)
+                || (is_of(Some(finding), unwritten) && !is_of(self.target, unwritten))
+        };
+        findings.retain(|finding| !is_sure(finding) && !self.is_known(finding));
+        if findings.iter().any(|finding| !self.applied.contains(finding.rule)) {
+            let defaults = rules::ALL.iter().filter(|rule| rule.default).map(|rule| rule.name);
+            self.applied.extend(defaults.chain(findings.iter().map(|finding| finding.rule)));
+            let rules =
+                Vec::from_iter(self.applied.iter().copied()).join(",").parse().map_err(anyhow::Error::msg)?;
+            self.known.extend(progress::analyze(self.trace, rules)?.findings);
+        }
+        let made =
+            findings.iter().filter(|finding| !self.is_known(finding)).map(|finding| finding.family).min();
+        Ok(made.map_or(Verdict::Faithful(number), Verdict::Differs))
+    }
+
+    /// Whether the trace has a finding of this rule at the places of the threads and work at fault.
+    fn is_known(&self, finding: &Finding) -> bool {
+        let is_at_fault = |(index, it): &(usize, &Evidence)| {
+            *index == 0
+                || (*index == 1 && it.warp.is_some())
+                || (it.instruction.is_some() && it.seq.is_some())
+        };
+        let alike =
+            |a: &Label, b: &Label| a.chain().eq(b.chain()) && (a.line.line != 0 || a.offset == b.offset);
+        finding.evidence.chunk_by(|a, b| a.instance == b.instance).all(|instance| {
+            let sites = instance.iter().enumerate().filter(is_at_fault).filter_map(|(_, it)| it.site);
+            self.known.iter().filter(|known| known.rule == finding.rule).any(|known| {
+                sites.clone().all(|site| known.sites.iter().any(|label| alike(label, &finding.sites[site])))
+            })
+        })
+    }
+}
+
+pub fn is_of(finding: Option<&Finding>, rule: &Rule) -> bool {
+    finding.is_some_and(|finding| finding.rule == rule.name)
+}
+
+fn is_same(target: &Finding, finding: &Finding) -> bool {
+    // Any read looks uninitialised once its writer is cut away, so there the very bytes must be the same.
+    let unwritten = [&rules::uninitialised_global_read::RULE, &rules::uninitialised_shared_read::RULE];
+    let address = |finding: &Finding| finding.evidence.first().map(|it| it.address);
+    target.fingerprint() == finding.fingerprint()
+        && (!unwritten.iter().any(|rule| is_of(Some(target), rule)) || address(target) == address(finding))
+}
