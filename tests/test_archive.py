@@ -258,12 +258,21 @@ def test_adds_killed_at_any_moment_leave_whole_entries_or_none(archive):
     assert set(archive.statuses()) == set(archive.entries("verify"))
 
 
+def test_the_frozen_archive_checks_after_another_tool_has_copied_it_to_s3(warptrace, s3):  # noqa: F811
+    archive = Archive(warptrace, s3.new_url(), s3.files())
+    # This makes an empty object for each folder too.
+    fs.copy_files(str(ROOT / "tests/frozen/archive-1"), archive.root, destination_filesystem=archive.files)
+    assert archive.statuses() == {"0.1/hangs": "unchanged", "0.1/racy": "unchanged"}
+    assert archive.run("remove", "0.1/hangs").returncode == 0
+    assert (list(archive.entries("verify")), archive.leftovers()) == (["0.1/racy"], [])
+
+
 def test_wrong_credentials_and_buckets_are_errors(warptrace, s3, monkeypatch):  # noqa: F811
     run = warptrace.run("archive", "list", "s3://no-such-bucket/archive")
     assert run.returncode == 2 and "s3://no-such-bucket/archive is not an archive" in run.stderr
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")
     run = warptrace.run("archive", "add", s3.new_url(), RACY, "--name", "a")
-    assert run.returncode == 2 and "403" in run.stderr and "a-wrong-secret" not in run.stderr
+    assert run.returncode == 2 and run.stderr.count("403 Forbidden") == 1 and "a-wrong-secret" not in run.stderr
 
 
 def test_a_server_that_ignores_conditional_writes_gets_no_trace(warptrace, s3, monkeypatch):  # noqa: F811

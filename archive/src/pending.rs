@@ -102,7 +102,8 @@ impl Archive {
     pub(crate) fn orphans(&self) -> Result<Vec<String>> {
         let owners = || -> Result<BTreeSet<String>> {
             let files = self.store.files(TRACES)?;
-            Ok(files.iter().filter_map(|file| Some(file.split_once("/@")?.0.into())).collect())
+            let traces = files.iter().filter_map(|file| file.strip_suffix("/manifest.json"));
+            Ok(traces.filter_map(|trace| Some(trace.split_once("/@")?.0.into())).collect())
         };
         let (mut orphans, claims, names) = (owners()?, self.claims()?, self.names()?);
         orphans.retain(|name| !names.contains(name) && claims.iter().all(|claim| claim.name != *name));

@@ -3,13 +3,15 @@
 //! Small files are swapped with conditional writes (`If-None-Match` and `If-Match`). Each file of a trace is one
 //! request, never a multipart upload, whose remains no listing would show.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
+use std::iter::successors;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path as Key;
 use object_store::{
@@ -79,33 +81,52 @@ impl S3 {
         Ok(Key::parse(if self.root.is_root() { key.into() } else { format!("{}/{key}", self.root) })?)
     }
 
-    /// Every object under a prefix, with its path from there.
+    /// Runs requests to their end. Each of the client's errors quotes its cause, so a chain of them is cut short.
+    fn wait<T>(&self, requests: impl Future<Output = Result<T>>) -> Result<T> {
+        self.runtime.block_on(requests).map_err(|error| {
+            if !error.is::<Error>() {
+                return error;
+            }
+            let [outer, cause] = [error.to_string(), error.root_cause().to_string()]
+                .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
+            if outer.contains(&cause) { anyhow!(outer) } else { anyhow!("{outer}: {cause}") }
+        })
+    }
+
+    /// Every object under a prefix, with its path from there. Those that other tools make for folders are left out.
     fn objects(&self, prefix: &str) -> Result<Vec<(String, ObjectMeta)>> {
         let prefix = self.key(prefix)?;
-        let objects: Vec<ObjectMeta> =
-            self.runtime.block_on(self.client.list(Some(&prefix)).try_collect())?;
-        let start = format!("{prefix}/");
+        let objects: Vec<ObjectMeta> = self.wait(self.client.list(Some(&prefix)).err_into().try_collect())?;
+        let ancestors = |object: &ObjectMeta| successors(object.location.parent(), Key::parent);
+        let (start, folders) =
+            (format!("{prefix}/"), objects.iter().flat_map(ancestors).collect::<HashSet<_>>());
         let relative =
             |object: ObjectMeta| Some((object.location.as_ref().strip_prefix(&start)?.into(), object));
-        Ok(objects.into_iter().filter_map(relative).collect())
+        Ok(objects
+            .into_iter()
+            .filter(|object| !folders.contains(&object.location))
+            .filter_map(relative)
+            .collect())
     }
 
     fn transfer(&self, jobs: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
-        self.runtime.block_on(stream::iter(jobs).buffer_unordered(TRANSFERS).try_collect())
+        self.wait(stream::iter(jobs).buffer_unordered(TRANSFERS).try_collect())
     }
 
     /// Says whether the condition held.
     fn put(&self, key: &str, mode: PutMode, bytes: Vec<u8>) -> Result<bool> {
-        match self.runtime.block_on(self.client.put_opts(&self.key(key)?, bytes.into(), mode.into())) {
-            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
-            result => Ok(result.map(|_| true)?),
-        }
+        self.wait(async {
+            match self.client.put_opts(&self.key(key)?, bytes.into(), mode.into()).await {
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
+                result => Ok(result.map(|_| true)?),
+            }
+        })
     }
 }
 
 impl Store for S3 {
     fn read(&self, key: &str) -> Result<Option<Stored>> {
-        self.runtime.block_on(async {
+        self.wait(async {
             let object = match self.client.get(&self.key(key)?).await {
                 Err(Error::NotFound { .. }) => return Ok(None),
                 object => object?,
@@ -129,15 +150,17 @@ impl Store for S3 {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        match self.runtime.block_on(self.client.delete(&self.key(key)?)) {
-            Err(Error::NotFound { .. }) => Ok(()),
-            result => Ok(result?),
-        }
+        self.wait(async {
+            match self.client.delete(&self.key(key)?).await {
+                Err(Error::NotFound { .. }) => Ok(()),
+                result => Ok(result?),
+            }
+        })
     }
 
     fn clear(&self, prefix: &str) -> Result<()> {
         let keys = stream::iter(self.objects(prefix)?).map(|(_, object)| Ok(object.location));
-        Ok(self.runtime.block_on(self.client.delete_stream(keys.boxed()).map_ok(drop).try_collect())?)
+        self.wait(self.client.delete_stream(keys.boxed()).map_ok(drop).err_into().try_collect())
     }
 
     fn files(&self, prefix: &str) -> Result<Vec<String>> {
@@ -151,7 +174,7 @@ impl Store for S3 {
 
     fn children(&self, prefix: &str) -> Result<Vec<String>> {
         let prefix = self.key(prefix)?;
-        let list = self.runtime.block_on(self.client.list_with_delimiter(Some(&prefix)))?;
+        let list = self.wait(self.client.list_with_delimiter(Some(&prefix)).err_into())?;
         let keys = list.common_prefixes.iter().chain(list.objects.iter().map(|object| &object.location));
         // A console's "folder" is an object with the prefix for its key.
         let names = keys.filter(|key| **key != prefix).filter_map(Key::filename);
