@@ -22,6 +22,7 @@ RECIPES = ["bank-conflicts", "uncoalesced", "busiest-sites", "bytes-moved", "bar
 DUCKDB = """
 import duckdb, json, sys, time
 trace, view, query = sys.argv[1:]
+duckdb.execute("SET enable_progress_bar = false")
 duckdb.execute("SET VARIABLE trace = ?", [trace])
 duckdb.execute(open(view).read() + "CREATE VIEW events AS FROM stored('events')")
 wall, cpu = time.perf_counter(), time.process_time()

@@ -244,7 +244,9 @@ def test_text_stays_text(warptrace, rows, tmp_path, text):
 
 def test_a_file_gives_the_same_however_it_was_saved(rows, tmp_path):
     text = "-- a comment\nSELECT count(*), 'a\nb' AS text\nFROM events;\n"
-    for index, saved in enumerate([text, "\ufeff" + text, text.replace("\n", "\r\n"), text.rstrip(";\n")]):
+    for index, saved in enumerate(
+        [text, "\ufeff" + text, text.replace("\n", "\r\n"), text.replace("\n", "\r"), text.rstrip(";\n")]
+    ):
         (tmp_path / f"{index}.sql").write_bytes(saved.encode())
         assert rows(CLEAN, "--file", tmp_path / f"{index}.sql") == [(48, "a\nb")]
 

@@ -25,7 +25,7 @@ use crate::{print, progress};
 )]
 pub struct Arguments {
     /// Traces or archives, and then the SQL
-    #[arg(value_name = "TRACE... [SQL]", required_unless_present = "list")]
+    #[arg(value_name = "TRACE|SQL", required_unless_present = "list")]
     inputs: Vec<OsString>,
     /// Run the statements of this file
     #[arg(short, long, conflicts_with = "recipe")]
@@ -77,10 +77,16 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
     };
     let sql = arguments.inputs.pop_if(is_sql);
     ensure!(!arguments.inputs.is_empty(), "give a trace's folder, and then the SQL");
+    // Before standard input is waited for.
+    let is_missing =
+        |input: &&OsString| !input.to_string_lossy().contains("://") && !Path::new(input).is_dir();
+    if let Some(missing) = arguments.inputs.iter().find(is_missing) {
+        bail!(warptrace_schema::Error::Missing(missing.into()));
+    }
     let statements = arguments.statements(sql)?;
     for (name, value) in warptrace_query::settings(statements.as_deref()) {
         // SAFETY: no other thread has been started.
-        unsafe { std::env::set_var(name, value) };
+        unsafe { std::env::set_var(name, value.to_string()) };
     }
     // Polars panics on some SQL and on some damaged files. That is reported as any other error.
     panic::set_hook(Box::new(|_| {}));

@@ -45,15 +45,17 @@ const TRACE: &str = "trace";
 
 /// Environment variables to set before any thread starts, which is the only way to give these to Polars.
 /// `None` stands for statements that are not known yet.
-pub fn settings(statements: Option<&[Statement]>) -> [(&'static str, &'static str); 3] {
+pub fn settings(statements: Option<&[Statement]>) -> [(&'static str, usize); 3] {
     let expands = statements.is_none_or(|all| all.iter().any(|one| one.shape.tables.contains("accesses")));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
     [
-        // Each thread holds a few batches, and an event becomes up to 32 accesses.
-        ("POLARS_IDEAL_MORSEL_SIZE", if expands { "4096" } else { "65536" }),
+        // Each thread holds a few batches, and an event becomes up to 32 accesses. Polars resets
+        // `POLARS_IDEAL_MORSEL_SIZE` to its default unless this older name is used.
+        ("POLARS_STREAMING_CHUNK_SIZE", if expands { (16_384 / threads).clamp(256, 4096) } else { 65_536 }),
         // A join holds this many rows of each side while it looks for the smaller.
-        ("POLARS_JOIN_SAMPLE_LIMIT", "1000000"),
+        ("POLARS_JOIN_SAMPLE_LIMIT", 1_000_000),
         // Planning recurses through every step of a query.
-        ("RUST_MIN_STACK", "67108864"),
+        ("RUST_MIN_STACK", 64 << 20),
     ]
 }
 

@@ -24,7 +24,7 @@ pub struct Statement {
 
 /// The statements of a text. Each `$name` in it takes the value of the last parameter of that name.
 pub fn parse(text: &str, parameters: &[(String, String)]) -> Result<Vec<Statement>> {
-    let tokens = tokens(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))?;
+    let tokens = tokens(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))?;
     for (name, _) in parameters {
         let placeholder = Token::Placeholder(format!("${name}"));
         ensure!(tokens.iter().any(|token| token.token == placeholder), "the query has no parameter `{name}`");
@@ -60,7 +60,7 @@ pub fn is_finished(text: &str) -> bool {
 fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location()?;
     for TokenWithSpan { token, span } in &mut tokens {
-        // `0x1f` and the bytes `x'1f'` are one token, and differ in their width.
+        // `0x1f` and the bytes `x'1f'`, which Polars refuses, are one token, and differ in their width.
         if let Token::HexStringLiteral(digits) = token
             && span.end.column == span.start.column + digits.len() as u64 + 2
         {
