@@ -111,6 +111,12 @@ def test_an_early_read_is_drawn_within_the_flight_of_its_copy(show):
     assert "checked 1 launch, 144 events" in page.locator("#coverage").inner_text()
 
 
+def test_a_bulk_store_is_in_flight_past_a_wait_that_leaves_its_group_pending(show):
+    page = show(CASES / "async_bulk_wait_read_too_loose.bug")
+    (flight,), (store,) = boxes(page, ".flight.hot"), boxes(page, ".warps .marked.store rect")
+    assert flight["x"] < store["x"] < flight["x"] + flight["width"]
+
+
 def test_a_stale_wait_is_drawn_before_the_arrival_of_the_phase_that_it_misses(show):
     page = show(CASES / "barrier_wrong_parity.bug")
     arrival, wait = boxes(page, ".warps .marked rect")
@@ -153,6 +159,7 @@ def test_sarif_names_files_from_the_root_and_keeps_fingerprints(sarif):
     places = [place["physicalLocation"] for place in result["locations"] + result["relatedLocations"]]
     assert [place["region"]["startLine"] for place in places] == [12, 10]
     assert {place["artifactLocation"]["uri"] for place in places} == {"cases/race_missing_syncthreads.cu"}
+    assert "[place 2](1): written by" in result["message"]["text"] and result["relatedLocations"][0]["id"] == 1
     base, moved = (sarif(ROOT / "tests/fixtures/diff" / name)["results"][0] for name in ["base", "moved"])
     assert base["locations"] != moved["locations"]
     assert base["partialFingerprints"] == moved["partialFingerprints"]
@@ -160,7 +167,7 @@ def test_sarif_names_files_from_the_root_and_keeps_fingerprints(sarif):
 
 def test_sarif_of_hostile_text_has_no_links_or_placeholders(sarif, hostile):
     (result,) = sarif(hostile)["results"]
-    assert "{{0}}" in result["message"]["text"] and "](" not in result["message"]["text"]
+    assert "{{0}}" in result["message"]["text"] and "](http" not in result["message"]["text"]
 
 
 def test_sarif_without_lines_still_has_a_file(sarif, tmp_path):

@@ -277,10 +277,11 @@ impl Slicer<'_> {
             note("launches, copies and other host operations", (host.items.len() - rows.len()) as u64);
         }
         let moved = recorded.iter().map(|old| (old, renumbered[old])).filter(|(old, new)| *old != new);
-        let moved: Vec<String> =
-            moved.map(|(old, new)| format!("launch {new} was launch {old}")).take(4).collect();
-        if !moved.is_empty() {
-            note(&format!("earlier launches, so that {}", moved.join(", ")), 0);
+        let moved: Vec<String> = moved.map(|(old, new)| format!("launch {new} was launch {old}")).collect();
+        if let Some((named, rest)) = moved.split_at_checked(moved.len().min(4)).filter(|_| !moved.is_empty())
+        {
+            let more = if rest.is_empty() { "" } else { ", and so on" };
+            note(&format!("earlier launches, so that {}{more}", named.join(", ")), 0);
         }
         if (events < all_events || rows.len() < host.items.len())
             && !is_of(self.target, &rules::uninitialised_global_read::RULE)

@@ -211,6 +211,7 @@ fn a_file_that_has_changed_is_named_but_not_quoted() {
     assert!(
         changed.contains("tile[threadIdx.x] = threadIdx.x;") && !changed.contains("(!Bug) __syncthreads();")
     );
+    assert!(run(&["analyze", RACY, "--source-root", "docs"]).2.contains("holds none of the sources"));
     assert!(page("tests").contains("(!Bug) __syncthreads();"));
 }
 

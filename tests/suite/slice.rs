@@ -157,6 +157,21 @@ fn one_long_block_is_cut_to_the_turns_around_its_race() {
 }
 
 #[test]
+fn a_block_with_few_events_and_many_patterns_is_shortened_too() {
+    let mut kernel = trace().load(W0, GLOBAL).store(T0, B).load(T32, B).finished();
+    let gather = kernel.rows[0];
+    let gathers: Vec<Event> = (1..=5000)
+        .map(|turn| {
+            let Event { address, pattern, .. } = kernel.operand(W0, GLOBAL, 4, |lane| 4 * turn * lane as u64);
+            Event { address, pattern, ..gather }
+        })
+        .collect();
+    let all = gathers.into_iter().chain(kernel.rows.iter().copied());
+    let small = slice_of_finding(&write(&kernel, std::slice::from_ref(&kernel.launch), all, |_| ()));
+    assert!(rows(&small, "patterns") < 300, "{}", rows(&small, "patterns"));
+}
+
+#[test]
 fn a_long_pipeline_loses_whole_turns() {
     let (full, empty) = (0x400, 0x408);
     let mut kernel = trace().mbarrier(T0, full, 1).mbarrier(T0, empty, 1).syncthreads();
@@ -169,7 +184,7 @@ fn a_long_pipeline_loses_whole_turns() {
     let kernel = kernel.store(T0, B).load(T32, B);
     let fault = kernel.rows.len();
     let small = slice_of_finding(&looping(kernel.finished(), body, fault, [TURNS, TURNS]));
-    assert!(rows(&small, "events") < 50_000, "{}", rows(&small, "events"));
+    assert!(rows(&small, "events") < 20_000, "{}", rows(&small, "events"));
 }
 
 /// Launches of one kernel, each after an allocation and before a wait for the device and a free. `change`

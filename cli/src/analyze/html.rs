@@ -1,6 +1,7 @@
 //! A report as one page, which has no script and loads nothing. `maud` escapes all that it is given.
 
 mod diagram;
+mod runs;
 mod streams;
 mod warps;
 
@@ -59,7 +60,7 @@ pub fn render(trace: &Trace, outcome: &Outcome, sources: &Sources) -> Result<Str
         },
     );
     let (host, mut warps) = (host?, warps?.into_iter());
-    let streams = streams::Streams::new(trace, &host)?;
+    let streams = streams::Streams::new(trace, &host, &drawn)?;
     let state = match outcome.status() {
         0 => "clean",
         crate::FINDINGS => "faulty",

@@ -18,9 +18,8 @@ use crate::text::{self, harmless};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Text in which nothing reads as a placeholder or a link.
-fn message(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Value {
-    let text = lines.into_iter().map(|line| harmless(line.as_ref())).collect::<Vec<_>>().join("\n");
-    json!({"text": text.replace('{', "{{").replace('}', "}}").replace("](", "] (")})
+fn plain(text: &str) -> String {
+    harmless(text).replace('{', "{{").replace('}', "}}").replace("](", "] (")
 }
 
 fn rule(rule: &Rule) -> Value {
@@ -62,7 +61,7 @@ impl Locator<'_> {
             line.text.iter().for_each(|text| physical["region"]["snippet"] = json!({"text": text}));
         }
         let function = json!({"name": short_name(&label.function), "fullyQualifiedName": label.function, "kind": "function"});
-        json!({"physicalLocation": physical, "logicalLocations": [function], "message": message([&label.label])})
+        json!({"physicalLocation": physical, "logicalLocations": [function], "message": {"text": plain(&label.label)}})
     }
 
     fn result(&self, finding: &Finding) -> Value {
@@ -74,11 +73,20 @@ impl Locator<'_> {
             location["id"] = json!(id);
             location
         });
-        let head = [finding.message.clone()].into_iter().chain(text::launch(finding));
+        // Viewers show a related location where the message links to it.
+        let links = labels
+            .iter()
+            .zip(0..)
+            .skip(1)
+            .map(|(label, id)| format!("[place {}]({id}): {}", id + 1, plain(&label.label)));
+        let here = labels.first().map(|label| format!("here: {}", label.label));
+        let head = [finding.message.clone()].into_iter().chain(text::launch(finding)).chain(here);
+        let lines =
+            head.map(|line| plain(&line)).chain(links).chain(text::notes(finding).map(|note| plain(&note)));
         json!({
             "ruleId": finding.rule,
             "level": finding.severity,
-            "message": message(head.chain(text::notes(finding))),
+            "message": {"text": lines.collect::<Vec<_>>().join("\n")},
             "locations": [main],
             "relatedLocations": related.collect::<Value>(),
             "occurrenceCount": finding.count,
@@ -107,7 +115,7 @@ pub fn render(trace: &Trace, outcome: &Outcome, applied: &RuleSet) -> Result<Str
             }
             result
         });
-    let notification = |level: &str, line: String| json!({"level": level, "message": message([line])});
+    let notification = |level: &str, line: String| json!({"level": level, "message": {"text": plain(&line)}});
     let errors =
         report.incomplete.iter().map(|reason| notification("error", format!("incomplete: {reason}")));
     let notes = text::coverage(report).map(|note| format!("coverage: {note}")).chain(outcome.remarks());

@@ -10,6 +10,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Result, ensure};
 use warptrace_analysis::{Finding, Label, Line};
 
+use crate::text::harmless;
+
 const ENDINGS: [&str; 18] = [
     "cu", "cuh", "cuf", "c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "inc", "inl", "ipp", "ptx", "py",
     "rs", "jl",
@@ -52,7 +54,7 @@ pub struct Sources {
 }
 
 /// The parts of a path, without `.` and `..`.
-fn parts(path: &str) -> Vec<&str> {
+pub fn parts(path: &str) -> Vec<&str> {
     path.split('/').filter(|part| !["", "."].contains(part)).fold(Vec::new(), |mut parts, part| {
         match part {
             ".." => _ = parts.pop(),
@@ -82,6 +84,14 @@ impl Sources {
             }
         }
         let best = by_folder.into_iter().min_by_key(|(folder, found)| (!found.len(), folder.len()));
+        if best.is_none()
+            && let Some(line) = lines(findings).find(|line| line.line != 0)
+        {
+            let (root, file) = (root.0.display(), harmless(&line.file));
+            eprintln!(
+                "warptrace: {root} holds none of the sources. Give --source-root the folder that stands for one of those of {file}"
+            );
+        }
         Self { found: best.map(|best| best.1).unwrap_or_default(), texts: BTreeMap::new() }
     }
 

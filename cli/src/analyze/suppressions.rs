@@ -14,6 +14,7 @@ use toml::Spanned;
 use warptrace_analysis::{Finding, Line, Rule, RuleSet, short_name};
 use wildmatch::WildMatch;
 
+use super::sources::parts;
 use crate::text;
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -90,8 +91,8 @@ impl Entry {
                 location.rsplit_once(':').map_or((&*location, None), |(file, line)| (file, Some(line)));
             let line = line.map(|line| line.trim().parse()).transpose();
             let line = line.map_err(|_| anyhow!("the location {location:?} is not FILE or FILE:LINE."))?;
-            let file = file.trim().trim_start_matches("./").trim_start_matches('/');
-            anyhow::Ok((WildMatch::new(&format!("*/{file}")), line))
+
+            anyhow::Ok((WildMatch::new(&format!("*/{}", parts(file.trim()).join("/"))), line))
         });
         Ok(Self {
             rule: rule.map(|name| Rule::named(name.trim())).transpose().map_err(anyhow::Error::msg)?,
@@ -110,7 +111,7 @@ impl Entry {
                 let is_it = |line: &Line| {
                     line.line != 0
                         && number.is_none_or(|number| number == line.line)
-                        && file.matches(&format!("/{}", line.file))
+                        && file.matches(&format!("/{}", parts(&line.file).join("/")))
                 };
                 finding.sites.iter().flat_map(|label| label.chain()).any(is_it)
             })

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_schema::{Event, Kind, Part, Pattern, TensorBox, TraceWriter};
 
 use super::locate::Spot;
@@ -17,7 +17,9 @@ use super::rows::{Chunk, Moment, Reader, Scope, is_block_barrier};
 use super::splice::{Splice, Splicer};
 
 /// A cluster with more events than this is worth shortening.
-const LONG: usize = 50_000;
+const LONG: usize = 30_000;
+/// A pattern of scattered lanes takes the room of this many events.
+const PATTERN_ROWS: usize = 20;
 const FILE_ROWS: usize = 1 << 16;
 
 /// How a long cluster is shortened.
@@ -66,7 +68,9 @@ pub fn long_clusters(reader: &mut Reader, spots: &[Spot]) -> Result<Foci> {
     reader.scan(all.keys().copied().collect(), |chunk, scopes| {
         let scope = (chunk.launch.id, Some(chunk.cluster));
         let Some((rows, focus, splicer)) = all.get_mut(&scope) else { return Ok(()) };
-        (*rows, focus.end) = (*rows + chunk.rows.len(), chunk.file.number);
+        let patterns: FxHashSet<u32> =
+            chunk.rows.iter().flat_map(|row| [row.pattern, row.pattern2]).collect();
+        (*rows, focus.end) = (*rows + chunk.rows.len() + PATTERN_ROWS * patterns.len(), chunk.file.number);
         focus.has_phases |= chunk.rows.iter().any(has_phase);
         splicer.watch(chunk, &focus.spots);
         if *rows > LONG && focus.spots.iter().all(|spot| spot.file < focus.end) {

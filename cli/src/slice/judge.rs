@@ -62,8 +62,7 @@ impl Judge<'_> {
                 || (*index == 1 && it.warp.is_some())
                 || (it.instruction.is_some() && it.seq.is_some())
         };
-        let alike =
-            |a: &Label, b: &Label| a.chain().eq(b.chain()) && (a.line.line != 0 || a.offset == b.offset);
+
         finding.evidence.chunk_by(|a, b| a.instance == b.instance).all(|instance| {
             let sites = instance.iter().enumerate().filter(is_at_fault).filter_map(|(_, it)| it.site);
             self.known.iter().filter(|known| known.rule == finding.rule).any(|known| {
@@ -77,10 +76,18 @@ pub fn is_of(finding: Option<&Finding>, rule: &Rule) -> bool {
     finding.is_some_and(|finding| finding.rule == rule.name)
 }
 
+fn alike(a: &Label, b: &Label) -> bool {
+    a.chain().eq(b.chain()) && (a.line.line != 0 || a.offset == b.offset)
+}
+
 fn is_same(target: &Finding, finding: &Finding) -> bool {
     // Any read looks uninitialised once its writer is cut away, so there the very bytes must be the same.
     let unwritten = [&rules::uninitialised_global_read::RULE, &rules::uninitialised_shared_read::RULE];
     let address = |finding: &Finding| finding.evidence.first().map(|it| it.address);
-    target.fingerprint() == finding.fingerprint()
+    // Without source text, findings at different places may have one fingerprint.
+    let has_main_place =
+        target.sites.first().is_none_or(|main| finding.sites.iter().any(|label| alike(label, main)));
+    has_main_place
+        && target.fingerprint() == finding.fingerprint()
         && (!unwritten.iter().any(|rule| is_of(Some(target), rule)) || address(target) == address(finding))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use maud::{Markup, html};
 use rustc_hash::FxHashMap;
-use warptrace_analysis::{Family, Finding, short_name};
+use warptrace_analysis::{Family, Finding, rules, short_name};
 use warptrace_schema::{ApiCall, Direction, HostKind, Kernel, Memory, Named, Trace};
 
 use super::diagram::{Diagram, Item, Link};
@@ -17,7 +17,7 @@ use crate::text::counted;
 const MOST_LANES: usize = 12;
 /// With more operations than this, the overview shows only how they are spread.
 const MOST_BOXES: usize = 24;
-const BINS: usize = 200;
+const BINS: usize = 180;
 /// How many operations are drawn on each side of a marked one.
 const AROUND: usize = 3;
 
@@ -25,8 +25,9 @@ const AROUND: usize = 3;
 type Lane = (u32, usize);
 
 pub struct Streams<'a> {
-    trace: &'a Trace,
     host: &'a Host<'a>,
+    /// The calls near those that failed, in order.
+    calls: Vec<ApiCall>,
     kernels: FxHashMap<u32, String>,
     names: Vec<String>,
     /// The positions in the host's items of those worth drawing, each with its lane.
@@ -34,12 +35,18 @@ pub struct Streams<'a> {
 }
 
 impl<'a> Streams<'a> {
-    pub fn new(trace: &'a Trace, host: &'a Host) -> Result<Self> {
+    pub fn new(trace: &Trace, host: &'a Host, findings: &[&Finding]) -> Result<Self> {
+        let failures = findings.iter().filter(|finding| finding.rule == rules::api_error::RULE.name);
+        let failures: Vec<u64> = failures.filter_map(|finding| finding.evidence.first()?.seq).collect();
+        let is_near =
+            |call: &ApiCall| call.parent == 0 && failures.iter().any(|seq| seq.abs_diff(call.seq) < 4096);
+        let mut calls = if failures.is_empty() { Vec::new() } else { trace.select(is_near)? };
+        calls.sort_by_key(|call| (call.process, call.seq));
         let mut kernels = FxHashMap::default();
         trace.select(|kernel: &Kernel| {
             kernels.insert(kernel.id, clipped(&short_name(&kernel.name), 200)).is_some()
         })?;
-        let mut streams = Self { trace, host, kernels, names: vec!["host".into()], operations: Vec::new() };
+        let mut streams = Self { host, calls, kernels, names: vec!["host".into()], operations: Vec::new() };
         let (mut lanes, mut made) = (FxHashMap::default(), FxHashMap::<u32, u32>::default());
         for (at, item) in host.items.iter().enumerate() {
             let (process, names) = (item.when.0, &mut streams.names);
@@ -203,12 +210,9 @@ impl<'a> Streams<'a> {
     fn around_call(&self, finding: &Finding) -> Option<Markup> {
         let evidence = finding.evidence.first()?;
         let seq = evidence.seq?;
-        let mut calls =
-            self.trace.select(|call: &ApiCall| call.parent == 0 && call.seq.abs_diff(seq) < 4096).ok()?;
         let process =
-            calls.iter().find(|call| (call.seq, Some(call.stack)) == (seq, evidence.stack))?.process;
-        calls.retain(|call| call.process == process);
-        calls.sort_by_key(|call| call.seq);
+            self.calls.iter().find(|call| (call.seq, Some(call.stack)) == (seq, evidence.stack))?.process;
+        let calls: Vec<&ApiCall> = self.calls.iter().filter(|call| call.process == process).collect();
         let at = calls.partition_point(|call| call.seq < seq);
         let mut diagram = Diagram::default();
         diagram.lanes = vec![self.title((process, 0))];
@@ -289,7 +293,7 @@ impl<'a> Streams<'a> {
             }
             p.key {
                 @for (class, word) in CLASSES.iter().zip(["launches", "copies and memsets", "synchronisation", "allocations"]) {
-                    span.(class) { (word) }
+                    span.cell.(class) { (word) }
                 }
                 @if others > 0 { "Not drawn: " (counted(others as u64, "quieter stream", "quieter streams")) "." }
             }
@@ -307,7 +311,9 @@ fn class(host: &Host, row: Row) -> Option<&'static str> {
     match row {
         Row::Launch(_) => Some("load"),
         Row::Memcpy(_) | Row::Memset(_) => Some("copy"),
-        Row::Allocation(index) => (host.allocations[index].memory != Memory::Driver).then_some("global"),
+        Row::Allocation(index) => {
+            (!matches!(host.allocations[index].memory, Memory::Driver | Memory::Module)).then_some("global")
+        }
         Row::Event(index) => match host.events[index].kind {
             ContextSync | StreamSync | EventRecord | EventWait | EventSync | StreamWrite | StreamWait
             | HostFunction | GraphBegin | GraphEnd => Some("sync"),

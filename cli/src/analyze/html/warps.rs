@@ -13,15 +13,14 @@ use warptrace_analysis::{Family, Finding, Line, rules};
 use warptrace_schema::{Event, Kind, Launch, Named, Site, coordinates, flags};
 
 use super::diagram::{Band, Bar, Diagram, Item, Link};
+use super::runs::{READ, Run, look, runs};
 use super::{clipped, first_instance};
 use crate::slice::locate::{Spot, locate};
-use crate::slice::rows::{Moment, Reader, is_arrival, is_block_barrier, mbarrier};
+use crate::slice::rows::{Moment, Reader, is_block_barrier, mbarrier};
 use crate::text;
 
 const MOST_LANES: usize = 6;
 const MOST_BANDS: usize = 4;
-/// How many of a warp's rows are read on each side of a marked one.
-const READ: u32 = 1000;
 /// How many boxes are drawn before and after one.
 const DRAWN: [usize; 2] = [5, 3];
 
@@ -30,56 +29,6 @@ const LEAST_HIDDEN: usize = 4;
 
 /// A launch, a block and a warp.
 type Warp = (u32, u32, u32);
-
-/// Rows of one warp that follow one another and are alike.
-struct Run {
-    row: Event,
-    moment: Moment,
-    count: u32,
-    last_step: u32,
-    /// Positions in the finding's evidence.
-    marks: Vec<usize>,
-    /// Its box, or the gap that stands for it.
-    item: usize,
-    is_drawn: bool,
-}
-
-/// The class and the word of a row's box, unless it is of no interest.
-fn look(row: &Event) -> Option<(&'static str, String)> {
-    use Kind::*;
-    let (class, word) = match row.kind {
-        SharedLoad | RemoteLoad | MatrixLoad => ("load", "load"),
-        SharedStore | RemoteStore | MatrixStore | SharedFill => ("store", "store"),
-        SharedAtomic | RemoteAtomic => ("store", "atomic"),
-        GlobalLoad => ("global", "g.load"),
-        GlobalStore => ("global", "g.store"),
-        GlobalAtomic => ("global", "g.atomic"),
-        Malloc | Free => ("global", row.kind.name()),
-        BarrierSync if row.value == 0 => ("sync", "barrier"),
-        BarrierSync => return Some(("sync", format!("bar {}", row.barrier))),
-        BarrierArrive => return Some(("sync", format!("arrive {}", row.barrier))),
-        Syncwarp => ("sync", "syncwarp"),
-        ClusterArrive => ("sync", "cl.arrive"),
-        ClusterWaitEnter => ("sync", "cl.wait"),
-        ProxyFence => ("sync", "fence"),
-        MbarrierInit => ("phased", "init"),
-        MbarrierInvalidate => ("phased", "inval"),
-        kind if is_arrival(kind) => ("phased", "arrive"),
-        MbarrierWait => ("phased", "wait"),
-        MbarrierWaitFailed => ("phased", "waiting"),
-        CopyAsync => ("copy", "cp.async"),
-        BulkLoad | TensorLoad | BulkCopyShared | BulkReduceShared | LaunchControl => ("copy", "bulk load"),
-        BulkStore | BulkReduce => ("copy", "bulk store"),
-        AsyncStore | AsyncReduce => ("copy", "st.async"),
-        Wgmma => ("copy", "wgmma"),
-        PipelineCommit => ("wait", "commit"),
-        PipelineWait | WgmmaWait => return Some(("wait", format!("wait ≤{}", row.value))),
-        BlockExit if row.mask == u32::MAX => ("edge", "exit"),
-        BlockExit => ("edge", "lanes exit"),
-        _ => return None,
-    };
-    Some((class, word.into()))
-}
 
 /// The pictures of those findings that have rows.
 pub fn draw(reader: &mut Reader, findings: &[&Finding]) -> Result<Vec<Option<Markup>>> {
@@ -188,6 +137,7 @@ impl<'a> Picture<'a> {
             _ => return (look(&start.row)?.0 == "copy").then(|| seen_complete(start)),
         };
         let (mut groups, mut step) = (0, start.moment.step);
+        let mut before = wait;
         for (run, later) in self.lanes[lane][index..].iter().zip(index..) {
             if run.moment.step > step.saturating_add(READ) {
                 break;
@@ -198,10 +148,13 @@ impl<'a> Picture<'a> {
                 (CopyAsync, PipelineCommit) => groups += run.count,
                 (Wgmma, Wgmma) => groups += run.row.flags & flags::COMMITS,
                 // Their commits leave no row, so each run of them is taken for a group.
-                (BulkStore | BulkReduce, BulkStore | BulkReduce) => groups += 1,
+                (BulkStore | BulkReduce, BulkStore | BulkReduce) => {
+                    groups += u32::from(before != run.row.kind)
+                }
                 (_, kind) if kind == wait && groups > run.row.value => return Some(Some((lane, later))),
                 _ => {}
             }
+            before = run.row.kind;
         }
         Some(None)
     }
@@ -377,8 +330,10 @@ impl<'a> Picture<'a> {
             Band { title: ["mbarrier".into(), format!("{address:#x}{owner}")], uses, hot }
         });
         let mut bands: Vec<Band> = bands.collect();
-        bands
-            .sort_by_key(|band| band.uses.iter().all(|&(item, _)| self.diagram.items[item].marks.is_empty()));
+        let marked: Vec<usize> =
+            self.places().filter(|(_, run)| !run.marks.is_empty()).map(|(_, run)| run.item).collect();
+        let distance = |&(item, _): &(usize, u32)| marked.iter().map(|other| other.abs_diff(item)).min();
+        bands.sort_by_key(|band| band.uses.iter().map(distance).min());
         bands.truncate(MOST_BANDS);
         self.diagram.bands = bands;
     }
@@ -402,31 +357,4 @@ impl<'a> Picture<'a> {
             }
         }
     }
-}
-
-/// `marks` are positions in the evidence, each with its step.
-fn runs(rows: &[(Event, Moment)], marks: &[(usize, u32)]) -> Vec<Run> {
-    let mut runs = Vec::<Run>::new();
-    for &(row, moment) in
-        rows.iter().filter(|row| marks.iter().any(|mark| mark.1.abs_diff(row.1.step) <= READ))
-    {
-        let marks: Vec<usize> =
-            marks.iter().filter(|mark| mark.1 == moment.step).map(|mark| mark.0).collect();
-        let repeats = |last: &&mut Run| {
-            let same_barrier = (last.row.address, last.moment.phase) == (row.address, moment.phase);
-            marks.is_empty()
-                && last.marks.is_empty()
-                && look(&last.row) == look(&row)
-                && (last.moment.generation, last.row.barrier) == (moment.generation, row.barrier)
-                && (moment.phase.is_none() || row.barrier != 0 || same_barrier)
-                && (row.kind != Kind::Wgmma || last.row.flags & flags::COMMITS == 0)
-                && moment.step - last.last_step <= READ
-        };
-        if let Some(last) = runs.last_mut().filter(repeats) {
-            (last.count, last.last_step, last.row.flags) = (last.count + 1, moment.step, row.flags);
-        } else if look(&row).is_some() || !marks.is_empty() {
-            runs.push(Run { row, moment, count: 1, last_step: moment.step, marks, item: 0, is_drawn: false });
-        }
-    }
-    runs
 }
