@@ -157,8 +157,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let mut slicer = Slicer { reader, host, target, evidence, foci: Foci::new() };
     let scopes = if target.is_some() { slicer.scopes()? } else { arguments.scopes(&trace, &launches)? };
 
-    let output = if is_empty { output.canonicalize()? } else { std::path::absolute(output)? };
-    let parent = output.parent().unwrap_or(&output);
+    let output = std::path::absolute(output)?;
+    let parent = output.parent().filter(|_| !is_empty).unwrap_or(&output);
     let draft = || {
         std::fs::create_dir_all(parent)?;
         tempfile::Builder::new().prefix(".warptrace-").tempdir_in(parent)
@@ -174,8 +174,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 Verdict::Differs(Family::Host | Family::Memory) => continue,
                 Verdict::Differs(_) => break,
                 Verdict::Faithful(number) => {
-                    std::fs::rename(&folder, &output)
-                        .with_context(|| format!("cannot make {}", output.display()))?;
+                    publish(&folder, &output).with_context(|| format!("cannot make {}", output.display()))?;
                     let mut lines = vec![format!("Kept {kept} in {}.", arguments.output.display())];
                     lines.extend(
                         (cut.scopes != scopes).then(|| "Any less would have changed the findings.".into()),
@@ -189,6 +188,16 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
     }
     bail!("every cut of {} changes its findings. Use the whole trace.", arguments.trace.display())
+}
+
+/// Moves a slice into place. A folder that is there may be a mount point, so it is filled, the manifest last.
+fn publish(draft: &Path, output: &Path) -> std::io::Result<()> {
+    if !output.exists() {
+        return std::fs::rename(draft, output);
+    }
+    let mut entries = std::fs::read_dir(draft)?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(|entry| entry.path().is_file());
+    entries.iter().try_for_each(|entry| std::fs::rename(entry.path(), output.join(entry.file_name())))
 }
 
 impl Slicer<'_> {

@@ -252,4 +252,6 @@ fn mistakes_say_what_to_do_and_leave_nothing_behind() {
         assert!(status == 2 && error.contains(advice), "{options:?}: {error}");
     }
     assert_eq!(files_of(folder.path()).len(), 0);
+    assert_eq!(run(&["slice", RACY, "--finding", "1", "-o", text(&new)]).0, 0);
+    assert!(Trace::open(&new).is_ok() && folder.path().read_dir().unwrap().count() == 1);
 }
