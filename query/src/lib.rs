@@ -45,13 +45,15 @@ const TRACE: &str = "trace";
 
 /// Environment variables to set before any thread starts, which is the only way to give these to Polars.
 /// `None` stands for statements that are not known yet.
-pub fn settings(statements: Option<&[Statement]>) -> [(&'static str, usize); 3] {
+pub fn settings(statements: Option<&[Statement]>) -> [(&'static str, usize); 4] {
     let expands = statements.is_none_or(|all| all.iter().any(|one| one.shape.tables.contains("accesses")));
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     [
         // Each thread holds a few batches, and an event becomes up to 32 accesses. Polars resets
         // `POLARS_IDEAL_MORSEL_SIZE` to its default unless this older name is used.
         ("POLARS_STREAMING_CHUNK_SIZE", if expands { (16_384 / threads).clamp(256, 4096) } else { 65_536 }),
+        // GROUP BY holds the rows of every group that does not fit here, and a trace has thousands of sites.
+        ("POLARS_HOT_TABLE_SIZE", 1 << 16),
         // A join holds this many rows of each side while it looks for the smaller.
         ("POLARS_JOIN_SAMPLE_LIMIT", 1_000_000),
         // Planning recurses through every step of a query.
