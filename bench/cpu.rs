@@ -64,7 +64,7 @@ fn measure(name: &str, path: &Path, recording: Option<f64>) {
     let (mut reading, mut writing) = (0.0, 0.0);
     for info in trace.parts::<Event>().unwrap() {
         reading += seconds(|| trace.read_part(info, &mut part).unwrap());
-        writing += seconds(|| writer.write_part(info.number, info.series, &mut part).unwrap());
+        writing += seconds(|| writer.write_part(info.number, info.series, &part).unwrap());
     }
     let [alone, together] = [1, 0].map(|threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();

@@ -37,9 +37,10 @@ impl Class {
 }
 
 /// The scope of a strong global access.
+#[inline(always)]
 pub fn scope(program: &Program, event: &Event) -> Option<Scope> {
-    let scopes = [None, Some(Scope::Block), Some(Scope::Cluster), Some(Scope::Gpu), Some(Scope::System)];
-    let reported = scopes.get((event.flags & flags::SCOPE) as usize).copied().flatten();
+    const SCOPES: &[Scope] = &[Scope::Block, Scope::Cluster, Scope::Gpu, Scope::System];
+    let reported = SCOPES.get(((event.flags & flags::SCOPE) as usize).wrapping_sub(1)).copied();
     let decoded = || if program.blind == Blind::Older { program.site(event.site).scope() } else { None };
     reported.or_else(decoded).or((event.kind == Kind::GlobalAtomic).then_some(Scope::Gpu))
 }

@@ -18,13 +18,15 @@
 //! 2. `global::inspect` looks closely at the instructions whose ranges overlap something.
 //! 3. `global::contest` replays the launches in which threads do share global bytes.
 //!
-//! `host` orders the launches and copies, and compares their footprints.
+//! `host` orders the launches and copies, and compares their footprints. All else concerns one launch
+//! alone, so ranges of launches can be analysed apart, as [`Shard`]s, and then [`merge`]d.
 #![forbid(unsafe_code)]
 
 mod access;
 pub mod activity;
 mod defect;
 pub mod evidence;
+mod file;
 mod findings;
 pub mod fingerprint;
 mod global;
@@ -35,6 +37,7 @@ mod replay;
 mod report;
 pub mod rules;
 mod scan;
+mod shard;
 mod survey;
 mod tensor_map;
 
@@ -43,9 +46,9 @@ use std::sync::atomic::AtomicU64;
 use warptrace_schema::{Result, Trace};
 
 pub use crate::findings::short_name;
-use crate::program::Program;
 pub use crate::report::*;
 pub use crate::rules::{Rule, RuleSet};
+pub use crate::shard::{Follower, Shard, merge};
 
 /// What to look for.
 #[derive(Debug, Default)]
@@ -58,14 +61,5 @@ pub struct Options {
 
 /// Analyses a trace. The result is the same on any number of threads.
 pub fn analyze(trace: &Trace, options: &Options) -> Result<Report> {
-    let program = Program::load(trace, options)?;
-    let (timeline, survey) = rayon::join(|| host::Timeline::load(&program), || survey::run(&program));
-    let (timeline, (survey, mut tally)) = (timeline?, survey?);
-
-    let mut questions = global::Questions::of(&survey);
-    timeline.ask(&program, &survey, &mut questions, &mut tally);
-    let details = global::inspect(&program, &survey, &questions, &mut tally)?;
-    global::contest(&program, &survey, &details, &mut tally)?;
-    timeline.check(&program, &survey, &details, &mut tally);
-    findings::report(&program, &survey, timeline.moves_memory(), tally)
+    merge(trace, options, Vec::new())
 }

@@ -5,11 +5,13 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use warptrace_sass::{Blind, Code, Expr, Op, Scope, Wgmma};
-use warptrace_schema::{self as schema, Error, FULL_LIBRARY, Launch, Result, Table, Trace, volume};
+use warptrace_schema::{
+    self as schema, BULK_LIBRARY, Error, FULL_LIBRARY, Launch, Result, Table, Trace, Version, volume,
+};
 
 use crate::{Options, Rule};
 
-/// The position of a site in [`Program::sites`]. Events are renumbered to these as they are read.
+/// A site's id in the trace.
 pub type SiteId = u32;
 
 /// Shared memory that the system keeps for itself. From sm_90 on it comes before a block's own.
@@ -20,27 +22,35 @@ const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_CLUSTER_BLOCKS: u64 = 32;
 
 pub struct Program<'a> {
-    pub trace: &'a Trace,
+    pub trace: Trace,
     pub options: &'a Options,
     /// In the order of their ids.
     pub launches: Vec<Launch>,
     pub kernels: Vec<Kernel>,
-    pub sites: Vec<Site>,
+    sites: Vec<Site>,
     /// Which instructions the recording's library reports.
     pub blind: Blind,
-    /// For each of the trace's site ids, one more than its `SiteId`.
-    site_ids: Vec<u32>,
+    /// For each site's id, one more than its position.
+    site_positions: Vec<u32>,
+    kernel_positions: FxHashMap<u32, u32>,
+    /// What the separately compiled functions of each module have.
+    callees: FxHashMap<u64, Traits>,
+    places: FxHashMap<Place, u32>,
 }
+
+/// A site's lines and, if it has none, its id.
+type Place = (String, u32, Vec<String>, Vec<i64>, u32);
 
 pub struct Kernel {
     pub name: String,
+    module: u64,
     pub arch: u32,
     pub code: Code,
     pub traits: Traits,
 }
 
 /// What a kernel, with the functions that it may call, has among its instructions.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Traits {
     pub fences: bool,
     /// Any instruction that has no callback and that the replay must know of.
@@ -51,7 +61,7 @@ pub struct Traits {
     pub proxy_reads: bool,
     /// Changes to a barrier's expected bytes that cannot be traced to a barrier.
     pub untraced_bytes: bool,
-    /// `bar.arrive` that the library does not report, without which nothing can be ordered.
+    /// Arrivals that the library does not report, without which nothing can be ordered.
     pub unseen_arrivals: bool,
     /// `cp.async.mbarrier.arrive`, ahead of which the library reports an arrival that no instruction makes.
     pub false_arrivals: bool,
@@ -81,16 +91,24 @@ impl Site {
 }
 
 impl Traits {
-    fn add(&mut self, code: &Code, blind: Blind) {
-        let older = blind == Blind::Older;
+    fn add(&mut self, code: &Code, library: Version) {
+        let (older, oldest) = (library < FULL_LIBRARY, library < BULK_LIBRARY);
         for (_, op) in code.ops() {
             match op {
                 Op::Fence(_) => (self.fences, self.silent_steps) = (true, true),
                 Op::Acquire => self.silent_steps = true,
-                Op::BulkCommit => (self.proxy_reads, self.silent_steps) = (true, true),
+                Op::BulkCommit => {
+                    (self.proxy_reads, self.silent_steps, self.unseen_stores) =
+                        (true, true, self.unseen_stores || oldest)
+                }
                 Op::Wgmma => self.proxy_reads = true,
                 Op::MbarExpect | Op::MbarCompleteTx => self.untraced_bytes = true,
                 Op::TensorLoad if older => (self.untraced_bytes, self.unseen_loads) = (true, true),
+                // The bytes may come from a copy between shared memories.
+                Op::MbarArrive { expects: true } if oldest => {
+                    (self.untraced_bytes, self.unseen_loads) = (true, true)
+                }
+                Op::CopyArrive { .. } if oldest => self.unseen_arrivals = true,
                 Op::CopyArrive { .. } if older => self.false_arrivals = true,
                 Op::BarArrive if older => self.unseen_arrivals = true,
                 Op::TensorStore => self.unseen_stores = true,
@@ -99,33 +117,53 @@ impl Traits {
             }
         }
     }
+
+    fn join(&mut self, other: Self) {
+        macro_rules! join {
+            ($($field:ident)+) => { *self = Self { $($field: self.$field | other.$field),+ } };
+        }
+        join!(fences silent_steps polls proxy_reads untraced_bytes unseen_arrivals false_arrivals unseen_stores unseen_loads grid_wait);
+    }
 }
 
 impl<'a> Program<'a> {
-    pub fn load(trace: &'a Trace, options: &'a Options) -> Result<Self> {
+    /// A program with no launches yet.
+    pub fn new(trace: Trace, options: &'a Options) -> Self {
         let blind =
             if trace.manifest().provenance.library < FULL_LIBRARY { Blind::Older } else { Blind::Newer };
-        let (launches, code) = rayon::join(
-            || trace.table::<Launch>(),
-            || (trace.table::<schema::Kernel>(), trace.table::<schema::Site>()),
-        );
-        let (mut launches, mut rows, sites) = (launches?, code.0?, code.1?);
-        launches.sort_unstable_by_key(|launch| launch.id);
-        rows.sort_unstable_by_key(|kernel| kernel.id);
-        let mut program = Self {
+        let (launches, kernels, sites, site_positions, kernel_positions, callees, places) =
+            Default::default();
+        Self {
             trace,
             options,
             launches,
-            kernels: Vec::new(),
-            sites: Vec::new(),
+            kernels,
+            sites,
             blind,
-            site_ids: Vec::new(),
-        };
+            site_positions,
+            kernel_positions,
+            callees,
+            places,
+        }
+    }
 
-        // Launches and sites name kernels by position from here on.
-        let position = |id: u32| rows.binary_search_by_key(&id, |kernel| kernel.id).ok().map(|at| at as u32);
-        for (index, launch) in program.launches.iter_mut().enumerate() {
-            let bad = |what: &str| damaged::<Launch>(trace, format!("launch {} {what}", launch.id));
+    pub fn load(trace: &Trace, options: &'a Options) -> Result<Self> {
+        let mut program = Self::new(trace.clone(), options);
+        let code = || {
+            let (kernels, sites) = rayon::join(|| trace.table(), || trace.table());
+            program.add_code(kernels?, sites?)
+        };
+        let (launches, code) = rayon::join(|| trace.table(), code);
+        let launches = launches?;
+        code.and_then(|()| program.add_launches(launches))?;
+        Ok(program)
+    }
+
+    /// Launches and sites name kernels by position from here on.
+    pub fn add_launches(&mut self, mut launches: Vec<Launch>) -> Result<()> {
+        launches.sort_unstable_by_key(|launch| launch.id);
+        for (index, launch) in (self.launches.len()..).zip(&mut launches) {
+            let bad = |what: &str| damaged::<Launch>(&self.trace, format!("launch {} {what}", launch.id));
             let tiles = launch
                 .grid()
                 .iter()
@@ -140,68 +178,87 @@ impl<'a> Program<'a> {
             {
                 return Err(bad("has an impossible shape"));
             }
-            launch.kernel = position(launch.kernel).ok_or_else(|| bad("names an unknown kernel"))?;
+            launch.kernel =
+                *self.kernel_positions.get(&launch.kernel).ok_or_else(|| bad("names an unknown kernel"))?;
+        }
+        self.launches.append(&mut launches);
+        Ok(())
+    }
+
+    /// Sites that it has already are passed over.
+    pub fn add_code(&mut self, mut rows: Vec<schema::Kernel>, sites: Vec<schema::Site>) -> Result<()> {
+        rows.sort_unstable_by_key(|kernel| kernel.id);
+        let (known, library) = (self.kernels.len(), self.trace.manifest().provenance.library);
+        self.kernels.par_extend(rows.par_iter().map(|row| {
+            let (code, mut traits) = (Code::new(&row.code, row.arch), Traits::default());
+            traits.add(&code, library);
+            Kernel { name: row.name.clone(), module: row.module, arch: row.arch, code, traits }
+        }));
+        for (row, position) in rows.iter().zip(known..) {
+            self.kernel_positions.insert(row.id, position as u32);
+            if !row.entry {
+                self.callees.entry(row.module).or_default().join(self.kernels[position].traits);
+            }
+        }
+        for kernel in &mut self.kernels {
+            kernel.traits.join(self.callees.get(&kernel.module).copied().unwrap_or_default());
         }
 
-        let code: Vec<Code> = rows.par_iter().map(|kernel| Code::new(&kernel.code, kernel.arch)).collect();
-        let mut callees = FxHashMap::<u64, Traits>::default();
-        for (kernel, code) in rows.iter().zip(&code).filter(|(kernel, _)| !kernel.entry) {
-            callees.entry(kernel.module).or_default().add(code, blind);
-        }
-        program.kernels = (rows.par_iter().zip(code))
-            .map(|(kernel, code)| {
-                let mut traits = callees.get(&kernel.module).copied().unwrap_or_default();
-                traits.add(&code, blind);
-                Kernel { name: kernel.name.clone(), arch: kernel.arch, code, traits }
-            })
-            .collect();
-
-        let mut places = FxHashMap::default();
+        let known = self.sites.len();
         for mut row in sites {
-            let bad = |what: &str| damaged::<schema::Site>(trace, format!("site {} {what}", row.id));
-            let kernel = position(row.kernel).ok_or_else(|| bad("names an unknown kernel"))?;
+            let bad = |what: &str| damaged::<schema::Site>(&self.trace, format!("site {} {what}", row.id));
+            let kernel =
+                *self.kernel_positions.get(&row.kernel).ok_or_else(|| bad("names an unknown kernel"))?;
             if row.id >= MAX_SITE_ID {
                 return Err(bad("is past the limit"));
+            } else if self.has_site(row.id) {
+                continue;
             }
             row.kernel = kernel;
-            let ids = &mut program.site_ids;
-            ids.resize(ids.len().max(row.id as usize + 1), 0);
-            ids[row.id as usize] = program.sites.len() as u32 + 1;
-            let lines = (row.file.clone(), row.line, row.inlined_files.clone(), row.inlined_lines.clone());
-            let next = places.len() as u32;
-            let place = *places.entry((lines, if row.line == 0 { row.id } else { 0 })).or_insert(next);
-            let op = program.kernels[kernel as usize].code.op(row.offset);
-            program.sites.push(Site {
+            self.site_positions.resize(self.site_limit().max(row.id as usize + 1), 0);
+            self.site_positions[row.id as usize] = self.sites.len() as u32 + 1;
+            let unplaced = if row.line == 0 { row.id } else { 0 };
+            let place =
+                (row.file.clone(), row.line, row.inlined_files.clone(), row.inlined_lines.clone(), unplaced);
+            let next = self.places.len() as u32;
+            self.sites.push(Site {
+                op: self.kernels[kernel as usize].code.op(row.offset),
                 row,
-                op,
                 polls: false,
                 drops_result: false,
-                place,
+                place: *self.places.entry(place).or_insert(next),
                 operands: OnceLock::new(),
                 wgmma: OnceLock::new(),
             });
         }
-        let kernels = &program.kernels;
-        program.sites.par_iter_mut().for_each(|site| {
+        let (kernels, sites) = (&mut self.kernels, &mut self.sites[known..]);
+        sites.par_iter_mut().for_each(|site| {
             let (code, offset) = (&kernels[site.row.kernel as usize].code, site.row.offset);
             (site.polls, site.drops_result) = (code.polls(offset), code.drops_result(offset));
         });
-        for site in program.sites.iter().filter(|site| site.polls && site.scope().is_none()) {
-            program.kernels[site.row.kernel as usize].traits.polls = true;
+        for site in sites.iter().filter(|site| site.polls && site.scope().is_none()) {
+            kernels[site.row.kernel as usize].traits.polls = true;
         }
-        Ok(program)
+        Ok(())
     }
 
     pub fn wants(&self, rule: &Rule) -> bool {
         self.options.rules.contains(rule)
     }
 
-    pub fn site_id(&self, stored: u32) -> Option<SiteId> {
-        self.site_ids.get(stored as usize)?.checked_sub(1)
+    /// One more than the greatest id of a site.
+    pub fn site_limit(&self) -> usize {
+        self.site_positions.len()
     }
 
+    #[inline(always)]
+    pub fn has_site(&self, id: SiteId) -> bool {
+        self.site_positions.get(id as usize).is_some_and(|&position| position != 0)
+    }
+
+    #[inline]
     pub fn site(&self, id: SiteId) -> &Site {
-        &self.sites[id as usize]
+        &self.sites[self.site_positions[id as usize] as usize - 1]
     }
 
     pub fn kernel_of(&self, launch: &Launch) -> &Kernel {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rayon::slice::ParallelSliceMut;
+use rayon::prelude::*;
 
 /// A half-open range of addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +65,24 @@ impl ByteSet {
         Self(spans)
     }
 
+    /// As [`Self::union`], for long lists that are sets already. The addresses are shared out among the cores.
+    pub fn merge(sets: &[Vec<Span>], mut twice: impl FnMut(Span)) -> Self {
+        const SAMPLE_EVERY: usize = 256;
+        let mut samples: Vec<u64> =
+            sets.iter().flat_map(|set| set.iter().step_by(SAMPLE_EVERY)).map(|span| span.start).collect();
+        samples.sort_unstable();
+        let bounds: Vec<u64> =
+            [0].into_iter().chain(samples.into_iter().step_by(64).skip(1)).chain([u64::MAX]).collect();
+        let shares = bounds.par_windows(2).map(|ends| {
+            let (share, mut repeated) = (Span { start: ends[0], end: ends[1] }, Vec::new());
+            let spans = sets.iter().flat_map(|set| within(set, share)).collect();
+            (Self::union(spans, |span| repeated.push(span)).0, Self::from_iter(repeated).0)
+        });
+        let (spans, repeated): (Vec<_>, Vec<_>) = shares.unzip();
+        repeated.into_iter().flatten().for_each(&mut twice);
+        spans.into_iter().flatten().collect()
+    }
+
     pub fn spans(&self) -> &[Span] {
         &self.0
     }
@@ -79,8 +97,7 @@ impl ByteSet {
 
     /// The parts of `span` that are in the set.
     pub fn within(&self, span: Span) -> impl Iterator<Item = Span> {
-        let first = self.0.partition_point(|own| own.end <= span.start);
-        self.0[first..].iter().map(move |own| own.intersection(span)).take_while(|part| !part.is_empty())
+        within(&self.0, span)
     }
 
     pub fn overlaps(&self, span: Span) -> bool {
@@ -96,6 +113,11 @@ impl ByteSet {
         let (few, many) = if self.0.len() < other.0.len() { (self, other) } else { (other, self) };
         few.0.iter().flat_map(|span| many.within(*span))
     }
+}
+
+fn within(set: &[Span], span: Span) -> impl Iterator<Item = Span> {
+    let first = set.partition_point(|own| own.end <= span.start);
+    set[first..].iter().map(move |own| own.intersection(span)).take_while(|part| !part.is_empty())
 }
 
 impl FromIterator<Span> for ByteSet {

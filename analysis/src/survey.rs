@@ -2,11 +2,12 @@
 //! launch's global accesses.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Event, Kind, Launch, PartInfo, Result, volume};
+use warptrace_schema::{Event, Kind, Launch, Result, Table, volume};
 
 use crate::access::{Class, Global, used_bytes};
 use crate::defect::{Key, Scene, Tally, Who};
@@ -16,7 +17,7 @@ use crate::ranges::Span;
 use crate::replay::silent::ENTRY;
 use crate::replay::{self, Cluster};
 use crate::rules::{misaligned_access, out_of_bounds};
-use crate::scan::{Chunk, File, Pass, scan};
+use crate::scan::{Chunk, Pass, Wanted, scan};
 
 /// Between which addresses an instruction stays in one launch.
 #[derive(Clone, Copy)]
@@ -35,29 +36,52 @@ pub struct Summary {
     /// As far as plain writes alone show.
     pub contested: Contested,
     pub finished_clusters: u64,
-    /// The files that hold its events.
+    /// The numbers of the files that hold its events.
     pub files: Vec<u32>,
 }
 
-pub struct Survey<'a> {
-    /// By launch.
+#[derive(Default)]
+pub struct Survey {
+    /// The id of the first launch.
+    pub first: u32,
     pub launches: Vec<Summary>,
     pub heap: Vec<HeapCall>,
-    parts: &'a [PartInfo],
 }
 
 pub fn clusters(launch: &Launch) -> u64 {
     volume(launch.grid()) / volume(launch.cluster())
 }
 
-impl Survey<'_> {
-    /// The files that hold events of these launches.
-    pub fn files(&self, launches: impl Iterator<Item = u32>) -> Vec<&PartInfo> {
-        let mut files: Vec<u32> =
-            launches.flat_map(|launch| self.launches[launch as usize].files.iter().copied()).collect();
-        files.sort_unstable();
-        files.dedup();
-        files.into_iter().map(|index| &self.parts[index as usize]).collect()
+impl Survey {
+    pub fn of(&self, launch: u32) -> &Summary {
+        &self.launches[(launch - self.first) as usize]
+    }
+
+    fn of_mut(&mut self, launch: u32) -> &mut Summary {
+        &mut self.launches[(launch - self.first) as usize]
+    }
+
+    pub fn ids(&self) -> Range<u32> {
+        self.first..self.first + self.launches.len() as u32
+    }
+
+    /// Adds the launches that follow.
+    pub fn append(&mut self, mut later: Self) {
+        self.launches.append(&mut later.launches);
+        self.heap.append(&mut later.heap);
+    }
+
+    /// The files that hold events of these launches, which must come in order.
+    pub fn files<'a>(&self, program: &'a Program, launches: impl Iterator<Item = u32>) -> Vec<Wanted<'a>> {
+        let mut wanted = FxHashMap::<u32, Range<u32>>::default();
+        for launch in launches {
+            self.of(launch)
+                .files
+                .iter()
+                .for_each(|&file| wanted.entry(file).or_insert(launch..0).end = launch + 1);
+        }
+        let parts = program.trace.manifest().parts(Event::NAME);
+        parts.iter().filter_map(|part| Some((part, wanted.remove(&part.number)?))).collect()
     }
 }
 
@@ -73,6 +97,8 @@ struct Share {
 #[derive(Default)]
 struct Output {
     shares: Vec<Share>,
+    /// The one that is still growing.
+    share: Option<Share>,
     heap: Vec<HeapCall>,
     tally: Tally,
 }
@@ -88,39 +114,49 @@ struct Scratch {
 
 struct Surveyor<'a>(&'a Program<'a>);
 
-impl<'a> Pass for Surveyor<'a> {
+impl<'a> Pass<'a> for Surveyor<'a> {
     /// The clusters that have not finished, each with its shared memory's size.
     type Series = FxHashMap<(u32, u32), (Cluster<'a>, u64)>;
     type Scratch = Scratch;
     type Output = Output;
 
-    fn file(&self, open: &mut Self::Series, scratch: &mut Scratch, file: &File) -> Output {
-        let (program, mut output) = (self.0, Output::default());
-        scratch.slots.resize(program.sites.len(), 0);
-        let mut chunks = file.chunks(program).peekable();
-        while let Some(first) = chunks.peek() {
-            let launch = &program.launches[first.launch.id as usize];
-            let mut share = Share { launch: launch.id, ..Share::default() };
-            while let Some(chunk) = chunks.next_if(|chunk| chunk.launch.id == launch.id) {
-                let key = (launch.id, chunk.cluster);
-                let (mut cluster, mut shared_end) = open
-                    .remove(&key)
-                    .unwrap_or_else(|| (Cluster::new(program, launch, chunk.cluster, None), u64::MAX));
-                self.sum_up(chunk, &mut shared_end, scratch, &mut share, &mut output);
-                cluster.run(chunk, &mut scratch.replay);
-                if cluster.is_finished() {
-                    share.finished_clusters += 1;
-                    cluster.finish(&mut output.tally);
-                } else {
-                    open.insert(key, (cluster, shared_end));
-                }
-            }
+    fn chunk(
+        &self,
+        open: &mut Self::Series,
+        scratch: &mut Scratch,
+        chunk: Chunk,
+        launch: &'a Launch,
+        output: &mut Output,
+    ) {
+        if output.share.as_ref().is_some_and(|share| share.launch != launch.id) {
+            self.end_file(scratch, output, 0);
+        }
+        if scratch.slots.len() < self.0.site_limit() {
+            scratch.slots = vec![0; self.0.site_limit()];
+        }
+        let key = (launch.id, chunk.cluster);
+        let (mut cluster, mut shared_end) = open
+            .remove(&key)
+            .unwrap_or_else(|| (Cluster::new(self.0, launch, chunk.cluster, None), u64::MAX));
+        let Output { share, heap, tally, .. } = output;
+        let share = share.get_or_insert_with(|| Share { launch: launch.id, ..Share::default() });
+        self.sum_up(chunk, &mut shared_end, scratch, share, heap, tally);
+        cluster.run(chunk, &mut scratch.replay);
+        if cluster.is_finished() {
+            share.finished_clusters += 1;
+            cluster.finish(tally);
+        } else {
+            open.insert(key, (cluster, shared_end));
+        }
+    }
+
+    fn end_file(&self, scratch: &mut Scratch, output: &mut Output, events: u64) {
+        if let Some(mut share) = output.share.take() {
             share.extents.iter().for_each(|extent| scratch.slots[extent.site as usize] = 0);
             share.claims.settle();
             output.shares.push(share);
         }
-        program.options.progress.fetch_add(file.events() as u64, Relaxed);
-        output
+        self.0.options.progress.fetch_add(events, Relaxed);
     }
 }
 
@@ -131,7 +167,8 @@ impl Surveyor<'_> {
         shared_end: &mut u64,
         scratch: &mut Scratch,
         share: &mut Share,
-        output: &mut Output,
+        heap: &mut Vec<HeapCall>,
+        tally: &mut Tally,
     ) {
         use Kind::*;
         let (program, file) = (self.0, chunk.file);
@@ -150,18 +187,18 @@ impl Surveyor<'_> {
                         if file.hull((event.address & 0xff_ffff) + skipped, event.pattern, size).end
                             > *shared_end
                         {
-                            self.beyond_shared(chunk, event, *shared_end, &mut output.tally);
+                            self.beyond_shared(chunk, event, *shared_end, tally);
                         }
-                        self.check_alignment(chunk, event, event.address, event.pattern, &mut output.tally);
+                        self.check_alignment(chunk, event, event.address, event.pattern, tally);
                     }
-                    Malloc | Free => output.heap.extend(HeapCall::of(file, event)),
+                    Malloc | Free => heap.extend(HeapCall::of(file, event)),
                     _ => {}
                 }
                 let Some(operand) = Global::of(program, event) else { continue };
                 if event.kind.is_global_access() {
-                    self.check_alignment(chunk, event, event.address, event.pattern, &mut output.tally);
+                    self.check_alignment(chunk, event, event.address, event.pattern, tally);
                 } else if event.kind == CopyAsync {
-                    self.check_alignment(chunk, event, event.address2, event.pattern2, &mut output.tally);
+                    self.check_alignment(chunk, event, event.address2, event.pattern2, tally);
                 }
                 early = early
                     && !(waits
@@ -217,40 +254,37 @@ impl Surveyor<'_> {
     }
 }
 
-pub fn run<'a>(program: &'a Program) -> Result<(Survey<'a>, Tally)> {
-    let parts = program.trace.parts::<Event>()?;
-    let mut survey = Survey {
-        launches: program.launches.iter().map(|_| Summary::default()).collect(),
-        heap: Vec::new(),
-        parts,
-    };
-    let (mut tally, mut running, mut files) = (Tally::default(), BTreeMap::<u32, Claims>::new(), 0);
-    let open = scan(program, &parts.iter().collect::<Vec<_>>(), &Surveyor(program), |outputs| {
-        for output in outputs {
+/// Surveys those of the launches that the program has.
+pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
+    let parts = program.trace.manifest().parts(Event::NAME);
+    let files: Vec<_> =
+        parts.iter().filter(|part| part.may_hold(&launches)).map(|part| (part, launches.clone())).collect();
+    let summaries =
+        (launches.start..launches.end.min(program.launches.len() as u32)).map(|_| Summary::default());
+    let mut survey = Survey { first: launches.start, launches: summaries.collect(), heap: Vec::new() };
+    let (mut tally, mut running) = (Tally::default(), BTreeMap::<u32, Claims>::new());
+    let open = scan(program, &files, &Surveyor(program), |outputs| {
+        for (file, output) in outputs {
             for share in output.shares {
-                let summary = &mut survey.launches[share.launch as usize];
-                summary.files.push(files);
+                let summary = survey.of_mut(share.launch);
+                summary.files.push(file);
                 summary.finished_clusters += share.finished_clusters;
                 merge_extents(&mut summary.extents, share.extents);
                 running.entry(share.launch).or_default().append(share.claims);
             }
             survey.heap.extend(output.heap);
             tally.merge(output.tally);
-            files += 1;
         }
-        let is_over = |id: u32| {
-            survey.launches[id as usize].finished_clusters >= clusters(&program.launches[id as usize])
-        };
+        let is_over = |id: u32| survey.of(id).finished_clusters >= clusters(&program.launches[id as usize]);
         running
             .par_iter_mut()
             .for_each(|(&id, claims)| if is_over(id) { claims.settle() } else { claims.tidy() });
         let over: Vec<_> = running.extract_if(.., |&id, _| is_over(id)).collect();
-        over.into_iter()
-            .for_each(|(id, claims)| survey.launches[id as usize].contested = claims.into_contested());
+        over.into_iter().for_each(|(id, claims)| survey.of_mut(id).contested = claims.into_contested());
     })?;
     for (id, mut claims) in running {
         claims.settle();
-        survey.launches[id as usize].contested = claims.into_contested();
+        survey.of_mut(id).contested = claims.into_contested();
     }
     for (cluster, _) in open.into_iter().flat_map(FxHashMap::into_values) {
         cluster.finish(&mut tally);

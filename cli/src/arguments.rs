@@ -99,6 +99,9 @@ pub struct Recording {
     /// Leave out kernels whose name matches; may be repeated
     #[arg(long, value_name = "REGEX")]
     exclude_kernel: Vec<Regex>,
+    /// Record only launches inside an NVTX range that matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    nvtx_include: Vec<Regex>,
     /// Leave out the first N launches of the chosen kernels, in each process
     #[arg(long, value_name = "N", default_value_t = 0)]
     launch_skip: u64,
@@ -108,6 +111,9 @@ pub struct Recording {
     /// Stop the program after this long, and keep what was recorded
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
+    /// End the trace at this size, such as 500M or 2GiB, and let the program go on
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    max_size: Option<u64>,
     /// The Sanitizer library, or its folder [default: the newest that is installed]
     #[arg(long, value_name = "PATH", env = LIBRARY_VARIABLE)]
     sanitizer_lib: Option<PathBuf>,
@@ -133,9 +139,11 @@ impl Recording {
             sanitizer_lib: self.sanitizer_lib,
             kernels: self.kernel,
             exclude_kernels: self.exclude_kernel,
+            ranges: self.nvtx_include,
             launch_skip: self.launch_skip,
             launch_count: self.launch_count,
             timeout: self.timeout,
+            max_size: self.max_size,
             ring_kib: self.ring_kib,
             divert_output,
         }

@@ -11,7 +11,7 @@ use crate::{doctor, print, progress, text};
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../datasets/demo");
 
 pub fn run() -> Result<u8> {
-    let scratch = tempfile::Builder::new().prefix("warptrace-").tempdir()?;
+    let scratch = warptrace_recorder::private_folder()?;
     let (folder, library) =
         (scratch.path().join("trace"), std::env::var_os(LIBRARY_VARIABLE).map(std::path::PathBuf::from));
     let obstacle = doctor::examine(library.as_deref()).into_iter().find_map(|(_, found)| found.err());
@@ -24,6 +24,7 @@ pub fn run() -> Result<u8> {
                     ..warptrace_recorder::Options::new(command)
                 },
                 &folder,
+                None,
             )?;
         }
         Some(_) => {

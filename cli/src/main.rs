@@ -20,6 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use rayon::prelude::*;
 use warptrace_analysis::{Rule, rules};
 use warptrace_schema::{Ending, Gap, GapKind, Trace};
 
@@ -47,10 +48,20 @@ fn run(command: Command) -> Result<u8> {
         Command::Record { output, recording } => record(&recording.options(false), &output),
         Command::Analyze { trace, analysis } => analyze(&trace, analysis),
         Command::Check { output, recording, analysis } => {
-            let scratch = tempfile::Builder::new().prefix("warptrace-").tempdir()?;
+            let scratch = warptrace_recorder::private_folder()?;
             let trace = output.unwrap_or_else(|| scratch.path().join("trace"));
-            progress::record(&recording.options(analysis.format != Format::Text), &trace)?;
-            analyze(&trace, analysis)
+            let recording = recording.options(analysis.format != Format::Text);
+            let (trace, report) = progress::check(&recording, &trace, analysis.rules.clone())?;
+            let status = analysis.present(&trace, report);
+            if trace.root().starts_with(&scratch) {
+                // One thread is slow to free a large trace's pages, and many get in each other's way.
+                let files = [trace.files("events"), trace.files("patterns")].concat();
+                files
+                    .par_iter()
+                    .with_min_len(files.len() / 6)
+                    .for_each(|file| drop(std::fs::remove_file(file)));
+            }
+            status
         }
         #[cfg(feature = "query")]
         Command::Query(arguments) => query::run(arguments),
@@ -80,7 +91,7 @@ fn print(text: &str) -> Result<u8> {
 
 /// Exits as the program did, unless that would hide a loss.
 fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<u8> {
-    let ending = progress::record(options, output)?;
+    let ending = progress::record(options, output, None)?;
     let trace = Trace::open(output)?;
     let lost = trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?;
     let [launches, events] = [("launches", "launch", "launches"), ("events", "event", "events")]
@@ -93,6 +104,7 @@ fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<u8> {
         Ending::Exit(status) => status as u8,
         Ending::Signal(signal) => SIGNALLED + signal as u8,
         Ending::Timeout => TIMED_OUT,
+        Ending::Unknown => COULD_NOT_TELL,
     })
 }
 

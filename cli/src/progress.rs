@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use warptrace_analysis::{Report, RuleSet};
-use warptrace_recorder::Progress;
+use warptrace_analysis::{Options, Report, RuleSet, Shard};
+use warptrace_recorder::{Follower, Progress};
 use warptrace_schema::{Ending, Trace};
 
 /// Runs `work`, and lets `update` move the bar meanwhile. Work that is quick shows none.
@@ -29,7 +29,11 @@ fn with_bar<T>(template: &str, update: impl Fn(&ProgressBar) + Send, work: impl 
     })
 }
 
-pub fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<Ending> {
+pub fn record(
+    options: &warptrace_recorder::Options,
+    output: &Path,
+    follower: Option<Follower>,
+) -> Result<Ending> {
     let progress = Progress::default();
     let update = |bar: &ProgressBar| {
         // The line is drawn only when it changes, since the program shares the terminal.
@@ -40,17 +44,34 @@ pub fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<En
         }
     };
     with_bar("{spinner} recording: {msg} launches, {human_pos} events", update, || {
-        warptrace_recorder::record(options, output, &progress)
+        warptrace_recorder::record_followed(options, output, &progress, follower)
     })
 }
 
 pub fn analyze(trace: &Trace, rules: RuleSet) -> Result<Report> {
-    let options = warptrace_analysis::Options { rules, ..Default::default() };
+    merge(trace, &Options { rules, ..Default::default() }, Vec::new())
+}
+
+/// Records a program, and analyses its launches as they finish.
+pub fn check(
+    recording: &warptrace_recorder::Options,
+    output: &Path,
+    rules: RuleSet,
+) -> Result<(Trace, Report)> {
+    let options = Options { rules, ..Default::default() };
+    let mut follower = warptrace_analysis::Follower::new(&options);
+    record(recording, output, Some(&mut |launches| follower.follow(launches)))?;
+    let trace = Trace::open(output)?;
+    let report = merge(&trace, &options, follower.into_shards())?;
+    Ok((trace, report))
+}
+
+fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Report> {
     let update = |bar: &ProgressBar| {
         bar.set_length(trace.manifest().rows("events"));
         bar.set_position(options.progress.load(Relaxed));
     };
     Ok(with_bar("analysing {wide_bar} {human_pos}/{human_len} events", update, || {
-        warptrace_analysis::analyze(trace, &options)
+        warptrace_analysis::merge(trace, options, shards)
     })?)
 }

@@ -1,5 +1,6 @@
 // One patch for each kind of instruction that the Sanitizer API reports. `PATCH(N, ...)` serves
 // instruction id N. `FULL` is 1 with library 13.5; an older one passes junk for the arguments it lacks.
+// `RELEASE` is 1305 there.
 // Callback data of zero marks a launch that is filtered out.
 
 #define PATCH(id, ...) \
@@ -119,7 +120,10 @@ PATCH(7, u32 members) {
   });
 }
 PATCH(21) { return uniform(data, pc, {K_cluster_arrive}); }
-PATCH(22) { return uniform(data, pc, {K_cluster_wait}); }
+PATCH(22) {
+  if (RELEASE < 1300) uniform(data, pc, {K_cluster_wait_enter});
+  return uniform(data, pc, {K_cluster_wait});
+}
 PATCH(40) { return uniform(data, pc, {K_cluster_wait_enter}); }
 
 // ---- mbarriers ----
@@ -155,7 +159,7 @@ INLINE bool repeats_failure(void* data, u64 pc, u32 mask, u32 barrier, u32 flags
   return __any_sync(mask, repeated);
 }
 
-PATCH(39, void* address, u32 action, u32 count, u32 passed, u32 flags, u32 peers) {
+INLINE int mbarrier(void* data, u64 pc, void* address, u32 action, u32 count, u32 passed, u32 flags, u32 peers) {
   enum { INIT = 1, ARRIVE = 2, DROP_NO_COMPLETE = 5, WAIT = 6, INVALIDATE = 7, COPY = 8, COPY_NOINC = 9, COMPLETE_TX = 10 };
   static_assert(K_mbarrier_drop_no_complete == K_mbarrier_arrive + DROP_NO_COMPLETE - ARRIVE, "");
   if (!data) return 0;
@@ -182,6 +186,12 @@ PATCH(39, void* address, u32 action, u32 count, u32 passed, u32 flags, u32 peers
     });
   });
 }
+PATCH(39, void* address, u32 action, u32 count, u32 passed, u32 flags, u32 peers) {
+  return mbarrier(data, pc, address, action, count, passed, flags, peers);
+}
+#if RELEASE < 1209
+PATCH(13, void* address, u32 action, u32 count) { return mbarrier(data, pc, address, action, count, 1, 0, 0); }
+#endif
 
 // ---- Asynchronous copies ----
 

@@ -55,10 +55,11 @@ INLINE bool fits(i64 value, int bits) { return (u64)(value + (1ll << (bits - 1))
 // One address for each lane, in the smallest form that holds them all.
 struct Operand {
   u64 word;  // The same in all lanes.
-  u64 own;   // This lane's offset; its address in the wide form.
+  u64 own;   // This lane's offset; its address in the wide form; a word of the steps in a tile.
 
   __device__ __forceinline__ u32 form() const { return word >> FORM_SHIFT; }
-  __device__ __forceinline__ u32 pieces() const { return form() ? 2 << form() : 0; }
+  __device__ __forceinline__ bool tiled() const { return form() && (word & FIELD(STRIDE, TILED)); }
+  __device__ __forceinline__ u32 pieces() const { return tiled() ? 1 : form() ? 2 << form() : 0; }
   // Whether no two lanes can share an address.
   __device__ __forceinline__ bool spread() const { return !form() && (word & FIELD(STRIDE, ~0u)); }
 };
@@ -74,6 +75,22 @@ INLINE Operand operand(u32 mask, u64 address) {
   int stride = __shfl_sync(mask, (int)offset, mask >> lead & 2 ? lead + 1 : lead);
   bool even = offset == (i64)stride * (int)(lane_id() - lead) && abs(stride) < NO_ADDRESS && stride != 1 << 31;
   if (__all_sync(mask, even)) return {base | FIELD(STRIDE, stride), 0};
+  if ((mask & 3) == 3) {
+    // Lane 0 keeps the low word of the steps, and lane 1 the high one.
+    u64 steps = 0;
+    int sum = 0;
+#pragma unroll
+    for (int bit = 0; bit < 5; bit++) {
+      int step = __shfl_sync(mask, (int)offset, mask >> (1 << bit) & 1 ? 1 << bit : 0);
+      step = step << (32 - STEP_BITS) >> (32 - STEP_BITS);
+      sum += lane_id() >> bit & 1 ? step : 0;
+      u64 field = step & ((1u << STEP_BITS) - 1);
+      int at = bit * STEP_BITS;
+      u64 low = at < 64 ? field << at % 64 : 0, high = at >= 64 ? field << at % 64 : field >> 1 >> (63 - at % 64);
+      steps |= lane_id() ? high : low;
+    }
+    if (__all_sync(mask, offset == sum)) return {base | FIELD(FORM, FORM_NARROW) | FIELD(STRIDE, TILED), steps};
+  }
   if (mask == ~0u && __all_sync(mask, fits(offset, 15))) return {base | FIELD(FORM, FORM_NARROW), (u64)offset};
   if (__all_sync(mask, fits(offset, 31))) return {base | FIELD(FORM, FORM_MEDIUM), (u64)offset};
   return {FIELD(FORM, FORM_WIDE), address};
@@ -126,6 +143,12 @@ INLINE u64 pair(u32 low, u32 high) { return (u64)high << 32 | low; }
 INLINE void write_offsets(Cursor& cursor, u32 mask, const Operand& operand) {
   u32 form = operand.form(), pieces = operand.pieces(), rank = __popc(mask & lanes_below());
   if (!form) return;
+  if (operand.tiled()) {
+    u64 second = __shfl_sync(mask, operand.own, 1);
+    if (rank == 0) cursor.store(0, operand.own, second);
+    cursor.position += 1;
+    return;
+  }
   u32 low = operand.own, high = operand.own >> 32, step = form == FORM_NARROW ? 2 : 1;
   if (form == FORM_NARROW) low = low & 0xffff | __shfl_down_sync(mask, low, 1) << 16;
 #pragma unroll 1

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use warptrace_schema::{Kernel, Site};
+use warptrace_schema::{GapKind, Kernel, Site};
 use warptrace_wire::KernelPlan;
 use warptrace_wire::row::PC;
 
@@ -48,6 +48,8 @@ pub struct Function {
     /// The site of rows that lie in no known function. Those of its instructions follow.
     first_site: u32,
     used: Vec<AtomicBool>,
+    /// The rows of the used sites, as of the last time that they were asked for.
+    sites: Mutex<Arc<[Site]>>,
     row: Kernel,
     /// The offsets and names of the functions within its code.
     subroutines: Vec<(u32, String)>,
@@ -85,6 +87,13 @@ impl Module {
         let kernel =
             self.add(&recording.code, symbol, Kernel { pc, barrier_count, ..Kernel::default() }, wanted)?;
         let (contents, found) = self.find(symbol)?;
+        if wanted && contents.launches_kernels {
+            recording.gap(
+                GapKind::Lost,
+                "the program can launch kernels from the device, and those cannot be recorded",
+                0,
+            );
+        }
         let located = self.common.callees.read().unwrap();
         let callees =
             contents.callees.iter().filter(|name| wanted && located.iter().all(|known| known.0 != **name));
@@ -154,6 +163,7 @@ impl Code {
             first_site: functions.last().map_or(0, |last| last.first_site + last.used.len() as u32),
             used: (0..=row.code.len() / INSTRUCTION_BYTES).map(|_| false.into()).collect(),
             row: Kernel { id, name: demangle(symbol), symbol: symbol.into(), ..row },
+            sites: Mutex::default(),
             subroutines: Vec::new(),
             common: Arc::default(),
         };
@@ -163,15 +173,25 @@ impl Code {
     }
 
     pub fn tables(&self) -> (Vec<Site>, Vec<Kernel>) {
-        let functions = self.0.lock().unwrap();
-        let ran = |function: &&Arc<Function>| {
-            function.row.entry || function.used.iter().any(|used| used.load(Relaxed))
-        };
-        let kernels = functions
-            .iter()
-            .filter(ran)
-            .map(|function| Kernel { pc: function.pc.load(Relaxed), ..function.row.clone() });
-        (functions.par_iter().flat_map_iter(|function| function.sites()).collect(), kernels.collect())
+        self.news(&mut Vec::new())
+    }
+
+    /// The functions that are new, and the sites of those that have new ones. `told` counts, for each
+    /// function that an earlier call gave, its sites then.
+    pub fn news(&self, told: &mut Vec<Option<usize>>) -> (Vec<Site>, Vec<Kernel>) {
+        let functions = self.0.lock().unwrap().clone();
+        let all: Vec<_> = functions.par_iter().map(|function| function.sites()).collect();
+        let (mut sites, mut kernels) = (Vec::new(), Vec::new());
+        told.resize(functions.len(), None);
+        for ((function, own), told) in functions.iter().zip(all).zip(told) {
+            if (function.row.entry || !own.is_empty()) && *told != Some(own.len()) {
+                sites.extend_from_slice(&own);
+                if told.replace(own.len()).is_none() {
+                    kernels.push(Kernel { pc: function.pc.load(Relaxed), ..function.row.clone() });
+                }
+            }
+        }
+        (sites, kernels)
     }
 }
 
@@ -182,9 +202,13 @@ impl Function {
 
     /// A block starts at the kernel's first instruction, which gives its address if the API did not.
     pub fn note_entry(&self, pc: u64) {
-        if self.pc.load(Relaxed) == 0 {
+        if self.lacks_pc() {
             self.pc.store(pc, Relaxed);
         }
+    }
+
+    pub fn lacks_pc(&self) -> bool {
+        self.pc.load(Relaxed) == 0
     }
 
     /// The site of a row that a launch of this kernel wrote.
@@ -223,7 +247,15 @@ impl Function {
             })
     }
 
-    fn sites(&self) -> Vec<Site> {
+    fn sites(&self) -> Arc<[Site]> {
+        let mut sites = self.sites.lock().unwrap();
+        if sites.len() != self.used.iter().filter(|used| used.load(Relaxed)).count() {
+            *sites = self.describe_sites();
+        }
+        sites.clone()
+    }
+
+    fn describe_sites(&self) -> Arc<[Site]> {
         let used = self.used.iter().zip(0u32..).filter(|(used, _)| used.load(Relaxed));
         used.map(|(_, index)| {
             // The site of unknown code gets the offset just past the end.

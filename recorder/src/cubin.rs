@@ -26,6 +26,7 @@ pub struct Contents {
     pub callees: Vec<String>,
     pub variables: Vec<String>,
     pub uses_heap: bool,
+    pub launches_kernels: bool,
 }
 
 /// The SM version that a cubin was compiled for.
@@ -55,10 +56,13 @@ impl Contents {
             callees: Vec::new(),
             variables: Vec::new(),
             uses_heap: false,
+            launches_kernels: false,
         };
         let mut subroutines = Vec::new();
         for symbol in elf.symbols() {
             let name = symbol.name()?;
+            contents.launches_kernels |=
+                ["cudaLaunchDevice", "__cudaCDP2LaunchDevice"].iter().any(|start| name.starts_with(start));
             let Some(section) = symbol.section_index().and_then(|index| elf.section_by_index(index).ok())
             else {
                 contents.uses_heap |= ["malloc", "free", "__nv_aligned_device_malloc_impl"].contains(&name);

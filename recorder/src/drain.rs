@@ -1,7 +1,7 @@
 //! Empties a context's rings into spans for the encoders. It does as little as it can to each row.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,9 +15,17 @@ use crate::recording::{Recording, cores};
 
 /// A span is handed on when it has this many pieces.
 const FULL: usize = 1 << 18;
-/// When the GPU pauses, so is a span with this many: encoding it then costs nobody any time.
+/// When the GPU pauses after it has written this many to each ring, all spans are, so that the launches
+/// which have ended can be analysed while the program does something else.
 const WORTHWHILE: usize = 1 << 13;
-const PAUSE: Duration = Duration::from_millis(5);
+const PAUSE: Duration = Duration::from_millis(2);
+/// The most pieces that are taken from a ring at once.
+const GULP: usize = 1 << 11;
+/// A wait in which no ring of the default size fills.
+const BREATH: Duration = Duration::from_micros(100);
+
+/// So many spans are ready before the first row.
+const WARM_FOR_A_CORE: usize = 6;
 
 /// Consecutive rows of one ring, which become one file of events.
 pub struct Span {
@@ -48,36 +56,28 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Moves one row to the span, if all of it has been written.
+    /// Moves the rows that are whole among the next `most` pieces to the span. Returns where the last starts.
     #[inline(always)]
-    fn take_row(&mut self) -> Option<usize> {
-        let (start, pieces) = (self.rows.pieces.len(), &mut self.rows.pieces);
-        let take = |from: usize, to: usize, pieces: &mut Vec<Piece>| {
-            (from..to).try_for_each(|index| {
-                self.ring.get(self.position + index as u64).map(|piece| pieces.push(piece))
-            })
-        };
-        let whole = take(0, 2, pieces).and_then(|()| {
-            let header = row::header_pieces(&pieces[start..]);
-            take(2, header, pieces)?;
-            take(header, row::pieces(&pieces[start..]), pieces)
-        });
-        if whole.is_none() {
-            pieces.truncate(start);
+    fn take(&mut self, most: usize) -> Option<usize> {
+        let (first, pieces) = (self.rows.pieces.len(), &mut self.rows.pieces);
+        self.ring.copy(self.position, most, pieces);
+        let (mut last, mut end) = (None, first);
+        while let Some(count) = row::whole_pieces(&pieces[end..]) {
+            (last, end) = (Some(end), end + count);
         }
-        self.position += (pieces.len() - start) as u64;
-        whole.map(|()| start)
+        pieces.truncate(end);
+        self.position += (end - first) as u64;
+        last
     }
 
-    /// Takes what there is, up to a quarter of the ring, and says whether there was anything.
-    fn poll(&mut self, newest_ticket: &AtomicU64) -> bool {
-        let (first, stop) = (self.rows.pieces.len(), self.position + self.ring.capacity() / 4);
-        let Some(mut last) = self.take_row() else { return false };
-        self.rows.pieces.reserve((FULL + MAX_PIECES).saturating_sub(first) * usize::from(first > WORTHWHILE));
-        while self.position < stop && self.rows.pieces.len() < FULL {
-            let Some(start) = self.take_row() else { break };
-            last = start;
-        }
+    fn gulp(&self) -> usize {
+        (self.ring.capacity() as usize / 4).clamp(MAX_PIECES, GULP)
+    }
+
+    /// Takes some of what there is, and says how many pieces that was.
+    fn poll(&mut self, newest_ticket: &AtomicU64) -> usize {
+        let first = self.rows.pieces.len();
+        let Some(last) = self.take(self.gulp()) else { return 0 };
         self.ring.release(self.position);
         let near = newest_ticket.load(Relaxed);
         let ticket = widen(&self.rows.pieces[last..], near);
@@ -87,7 +87,7 @@ impl Reader<'_> {
         if self.rows.tickets.last().is_none_or(|mark| mark.1.abs_diff(near) > TICKET.max() / 16) {
             self.rows.tickets.push((first as u32, near));
         }
-        true
+        self.rows.pieces.len() - first
     }
 
     /// After a fault or a kill, takes the rows beyond slots that were reserved and never written.
@@ -97,7 +97,7 @@ impl Reader<'_> {
         self.rows.tickets.push((self.rows.pieces.len() as u32, newest_ticket));
         while self.position < end {
             let torn = self.ring.get(self.position).is_some();
-            if self.take_row().is_some() {
+            if self.take(MAX_PIECES).is_some() {
                 holes += u64::from(std::mem::take(&mut in_hole));
             } else {
                 holes += u64::from(torn && !in_hole);
@@ -109,29 +109,68 @@ impl Reader<'_> {
     }
 }
 
+impl Recording<'_> {
+    fn spare_rows(&self) -> Rows {
+        let spare = self.spare_pieces.lock().unwrap().pop();
+        Rows { pieces: spare.unwrap_or_else(|| Vec::with_capacity(FULL + GULP)), tickets: Vec::new() }
+    }
+
+    /// Gets the memory for the first spans from the system, while the program is still starting.
+    pub fn warm_up(&self, is_over: impl Fn() -> bool) {
+        let _ = rustix::process::nice(10);
+        for _ in (0..WARM_FOR_A_CORE * cores().min(16))
+            .take_while(|_| !is_over() && self.files.numbered.load(Relaxed) == 0)
+        {
+            let mut pieces = std::hint::black_box(vec![[1; 2]; FULL + GULP]);
+            pieces.clear();
+            self.spare_pieces.lock().unwrap().push(pieces);
+        }
+    }
+}
+
 /// Drains the rings until their process has ended.
 pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spans: &Sender<Span>) {
     let hand_on = |rows: &mut Rows, series: &mut Option<u32>| {
         let series = *series.get_or_insert_with(|| recording.series.fetch_add(1, Relaxed));
-        let number = recording.parts.fetch_add(1, Relaxed);
+        let number = recording.files.numbered.fetch_add(1, Relaxed);
+        let rows = std::mem::replace(rows, recording.spare_rows());
         // The encoders outlive every sender.
-        drop(spans.send(Span { rows: std::mem::take(rows), launches: launches.clone(), number, series }));
+        drop(spans.send(Span { rows, launches: launches.clone(), number, series }));
     };
     // Tickets start a lap in, so that none is zero.
     let newest_ticket = AtomicU64::new(TICKET.max() + 1);
     let drain = |readers: &mut [Reader]| {
-        let mut busy_at = Instant::now();
+        let (mut busy_at, mut taken) = (Instant::now(), 0);
+        let (mut pauses, mut saves) = (recording.pauses.load(Relaxed), recording.saves.load(Relaxed));
         loop {
-            let (closed, mut busy) = (launches.is_closed(), false);
-            let idle = busy_at.elapsed();
+            let (closed, before, mut is_behind) = (launches.is_closed(), taken, false);
             for reader in readers.iter_mut() {
-                busy |= reader.poll(&newest_ticket);
-                if reader.rows.pieces.len() >= if idle > PAUSE && !busy { WORTHWHILE } else { FULL } {
+                let pieces = reader.poll(&newest_ticket);
+                (taken, is_behind) = (taken + pieces, is_behind || pieces > reader.gulp() / 2);
+                if reader.rows.pieces.len() >= FULL {
                     hand_on(&mut reader.rows, &mut reader.series);
                 }
             }
+            let (busy, idle) = (taken > before, busy_at.elapsed());
+            let paused = !busy && idle > PAUSE;
+            if paused && taken >= WORTHWHILE * readers.len() {
+                recording.pauses.fetch_add(1, Relaxed);
+            }
+            let is_due =
+                |seen: &mut u32, count: &AtomicU32| std::mem::replace(seen, count.load(Relaxed)) != *seen;
+            if (paused && is_due(&mut pauses, &recording.pauses)) | is_due(&mut saves, &recording.saves) {
+                let started = readers.iter_mut().filter(|reader| !reader.rows.pieces.is_empty());
+                started.for_each(|reader| hand_on(&mut reader.rows, &mut reader.series));
+                taken = 0;
+            }
             match (busy, closed) {
-                (true, _) => busy_at = Instant::now(),
+                (true, _) => {
+                    busy_at = Instant::now();
+                    // Reading the lines that the GPU is writing slows both down.
+                    if !is_behind {
+                        thread::sleep(BREATH);
+                    }
+                }
                 (false, true) => break,
                 (false, false) => {
                     thread::sleep((idle / 8).clamp(Duration::from_micros(20), Duration::from_millis(1)))
@@ -145,7 +184,7 @@ pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spa
     };
 
     let new_reader =
-        |index| Reader { ring: rings.ring(index), position: 0, rows: Rows::default(), series: None };
+        |index| Reader { ring: rings.ring(index), position: 0, rows: recording.spare_rows(), series: None };
     let mut readers: Vec<Reader> = (0..RINGS).map(new_reader).collect();
     thread::scope(|scope| {
         for share in readers.chunks_mut(RINGS.div_ceil(cores().div_ceil(2))) {

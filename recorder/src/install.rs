@@ -14,9 +14,11 @@ pub const INSTALL_SANITIZER: &str = "pip install nvidia-cuda-sanitizer-api==13.5
 pub const INSTALL_NVRTC: &str = "pip install nvidia-cuda-nvrtc==13.0.88";
 
 /// The libraries whose layouts are known. They carry no version, so each is told by text that it holds.
-const RELEASES: [(Version, &[&str]); 2] = [
+const RELEASES: [(Version, &[&str]); 4] = [
     (Version(13, 5), &["release 13.3,", "SanitizerDeviceResizeSharedMemory"]),
     (Version(13, 0), &["release 13.0,"]),
+    (Version(12, 9), &["release 12.9,"]),
+    (Version(12, 6), &["Create CUDA Barrier Pre Wait generator"]),
 ];
 
 /// A Sanitizer library that can be used.
@@ -34,13 +36,16 @@ impl SanitizerLibrary {
         let path = if path.is_dir() { path.join(SANITIZER) } else { path.to_owned() };
         let bytes = fs::read(&path).with_context(|| format!("reading {}", path.display()))?;
         let holds = |text: &str| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
+        // Every library after 12.6 names the release of the compiler that built it.
+        let names_release = holds("Cuda compilation tools, release");
         match RELEASES
             .iter()
+            .filter(|(version, _)| names_release == (*version > Version(12, 6)))
             .find(|(_, marks)| holds("sanitizerSubscribe") && marks.iter().all(|mark| holds(mark)))
         {
             Some(&(version, _)) => Ok(Self { path: std::path::absolute(path)?, version }),
             None => bail!(
-                "{} is not Sanitizer library 13.0 or 13.5, and its layouts are not known. \
+                "{} is not Sanitizer library 12.6, 12.9, 13.0 or 13.5, and its layouts are not known. \
                  Install a good one with: {INSTALL_SANITIZER}",
                 path.display()
             ),
@@ -85,7 +90,12 @@ fn find(name: &str) -> Vec<PathBuf> {
         patterns.filter_map(|pattern| glob::glob(&pattern).ok()).flatten().flatten().collect()
     };
     let sites = [list("PYTHONPATH"), under(&prefixes, &["lib/python3*/*-packages"])].concat();
-    let homes = [under(&sites, &["nvidia/cu13"]), under(&prefixes, &["cuda*"]), prefixes].concat();
+    let homes = [
+        under(&sites, &["nvidia/cu13", "nvidia/cuda_sanitizer_api"]),
+        under(&prefixes, &["cuda*"]),
+        prefixes,
+    ]
+    .concat();
     let folders =
         [under(&homes, &["compute-sanitizer", "lib", "lib64", "targets/*/lib"]), list("LD_LIBRARY_PATH")]
             .concat();

@@ -1,6 +1,6 @@
 //! The launches of one process whose rows may still be on their way, by the key that the rows carry.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -20,13 +20,21 @@ pub struct Running {
     pub kernel: Arc<Function>,
     /// The threads whose exit has not been encoded.
     threads: AtomicU64,
+    /// The last file that holds one of those exits.
+    last_file: AtomicU32,
     /// Whether the last sweep found it finished. Its earlier rows may still have been in the queue then.
     swept: AtomicBool,
 }
 
 impl Running {
-    pub fn note_exits(&self, threads: u64) {
-        self.threads.fetch_sub(threads, Relaxed);
+    pub fn note_exits(&self, threads: u64, file: u32) {
+        self.last_file.fetch_max(file, Relaxed);
+        self.threads.fetch_sub(threads, Release);
+    }
+
+    /// Whether all its events are in the files before number `end`.
+    pub fn is_within(&self, end: u32) -> bool {
+        self.threads.load(Acquire) == 0 && self.last_file.load(Relaxed) < end
     }
 }
 
@@ -59,30 +67,31 @@ impl Launches {
         self.read.load(Acquire) == u64::MAX
     }
 
-    pub fn insert(&self, tag: u32, launch: &Launch, kernel: Arc<Function>) -> Result<()> {
+    pub fn insert(&self, tag: u32, launch: &Launch, kernel: Arc<Function>) -> Result<Arc<Running>> {
         let blocks = volume(launch.grid());
         ensure!(
             blocks <= row::BLOCK.max(),
             "a launch has {blocks} blocks; at most {} can be recorded",
             row::BLOCK.max()
         );
-        let running = Running {
+        let running = Arc::new(Running {
             launch: Launch { params: Vec::new(), nvtx: String::new(), test: String::new(), ..*launch },
             kernel,
             threads: (blocks * volume(launch.block())).into(),
+            last_file: 0.into(),
             swept: false.into(),
-        };
+        });
         let (map, inserted) = &mut *self.running.write().unwrap();
         *inserted = inserted.wrapping_add(1);
         if inserted.is_multiple_of(SWEEP) {
             map.retain(|_, running| running.threads.load(Relaxed) > 0 || !running.swept.swap(true, Relaxed));
         }
-        let displaced = map.insert(key(tag.into(), launch.grid_id), Arc::new(running));
+        let displaced = map.insert(key(tag.into(), launch.grid_id), running.clone());
         ensure!(
             displaced.is_none_or(|old| old.threads.load(Relaxed) == 0),
             "the rows of two launches cannot be told apart"
         );
-        Ok(())
+        Ok(running)
     }
 
     /// A launch is in the log before it runs, so one that is unknown once the log is read is no launch.

@@ -10,17 +10,23 @@ mod cubin;
 pub mod demo;
 mod drain;
 mod encode;
+mod files;
+mod host;
 pub mod install;
+mod intern;
 mod launches;
 mod lines;
 mod patches;
 mod program;
 mod recording;
+mod saving;
 mod session;
+mod sort;
 mod sources;
 mod stacks;
 
 use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
@@ -28,10 +34,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use regex::Regex;
-use warptrace_schema::{Ending, TraceWriter};
+use warptrace_schema::{Ending, Finished, TraceWriter};
 
 use crate::install::SanitizerLibrary;
 pub use crate::patches::{OLDEST_ARCH, blind_spots, compile as compile_patches};
+use crate::program::Program;
 use crate::recording::Recording;
 
 /// The size of each of a context's rings, unless [`Options::ring_kib`] says otherwise.
@@ -48,12 +55,16 @@ pub struct Options {
     pub kernels: Vec<Regex>,
     /// Leave out kernels whose name matches one of these.
     pub exclude_kernels: Vec<Regex>,
+    /// Record only launches whose NVTX ranges, joined by `/`, match one of these. Empty means all.
+    pub ranges: Vec<Regex>,
     /// Leave out this many launches of the chosen kernels at first.
     pub launch_skip: u64,
     /// Record at most this many after them.
     pub launch_count: Option<u64>,
     /// Stop the program after this long.
     pub timeout: Option<Duration>,
+    /// End the trace when it has this many bytes. The program goes on.
+    pub max_size: Option<u64>,
     /// The size of each ring in KiB: a power of two.
     pub ring_kib: u32,
     /// Send the program's standard output to standard error, so that the caller's own stays clean.
@@ -68,9 +79,11 @@ impl Options {
             sanitizer_lib: None,
             kernels: Vec::new(),
             exclude_kernels: Vec::new(),
+            ranges: Vec::new(),
             launch_skip: 0,
             launch_count: None,
             timeout: None,
+            max_size: None,
             ring_kib: DEFAULT_RING_KIB,
             divert_output: false,
         }
@@ -95,17 +108,38 @@ pub struct Progress {
 
 /// Runs the program, writes its trace into the new folder `output`, and says how the program ended.
 pub fn record(options: &Options, output: &Path, progress: &Progress) -> Result<Ending> {
+    record_followed(options, output, progress, None)
+}
+
+/// Is given launches as they finish, in order, while the program runs. It is not given the last ones.
+pub type Follower<'a> = &'a mut (dyn FnMut(Finished) + Send);
+
+/// As [`record`], with a follower.
+pub fn record_followed(
+    options: &Options,
+    output: &Path,
+    progress: &Progress,
+    follower: Option<Follower>,
+) -> Result<Ending> {
     anyhow::ensure!(options.ring_kib.is_power_of_two(), "the ring size must be a power of two");
     let library = SanitizerLibrary::choose(options.sanitizer_lib.as_deref())?;
-    let private =
-        tempfile::Builder::new().prefix("warptrace-").tempdir().context("making a temporary folder")?;
+    let private = private_folder()?;
     let socket = private.path().join("socket");
     let listener =
         UnixListener::bind(&socket).with_context(|| format!("listening on {}", socket.display()))?;
-    let mut command = program::prepare(&options.command, &install::injected_library()?, &socket)?;
-    if options.divert_output {
-        command.stdout(std::io::stderr());
-    }
+    let mut program =
+        Program::new(&options.command, &install::injected_library()?, &socket, options.divert_output)?;
+
     let recording = Recording::new(options, library, TraceWriter::create(output)?, progress);
-    recording.run(command, listener)
+    recording.run(&mut program, listener, follower)
+}
+
+/// A temporary folder that no other user can enter.
+pub fn private_folder() -> Result<tempfile::TempDir> {
+    let owner_only = std::fs::Permissions::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("warptrace-")
+        .permissions(owner_only)
+        .tempdir()
+        .context("making a temporary folder")
 }

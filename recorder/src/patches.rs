@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 
 use anyhow::{Result, bail};
 use cudarc::nvrtc::{result as nvrtc, sys};
-use warptrace_schema::{FULL_LIBRARY, Version};
+use warptrace_schema::{BULK_LIBRARY, FULL_LIBRARY, Version};
 use warptrace_wire::{Patches, rings, row};
 
 use crate::install;
@@ -15,37 +15,60 @@ const SOURCES: [&str; 3] = [
     include_str!("../patches/patches.cu"),
 ];
 
-/// The Sanitizer's instruction ids that both libraries report. The rest add nothing: 13 is 39 without
-/// the failed waits, and 29, 33, 41 and 42 repeat a row once its instruction is over.
-const COMMON: [u32; 37] = [
-    1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 30,
-    31, 32, 34, 35, 36, 37, 38, 39, 40,
+/// The Sanitizer's instruction ids, by the release that first reports them. The rest add nothing: 29, 33,
+/// 41 and 42 repeat a row once its instruction is over.
+const INSTRUCTIONS: [(Version, &[u32]); 4] = [
+    (
+        Version(12, 6),
+        &[
+            1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27,
+            28, 30,
+        ],
+    ),
+    (BULK_LIBRARY, &[31, 32, 34, 35, 36, 37, 38, 39]),
+    (Version(13, 0), &[40]),
+    (FULL_LIBRARY, &[43, 45, 46, 47]),
 ];
-const SINCE_FULL: [u32; 4] = [43, 45, 46, 47];
+/// This one is 39 without the failed waits.
+const PASSED_WAITS: u32 = 13;
 
 /// The patches ask mbarriers for their parity, which older GPUs do not have.
 pub const OLDEST_ARCH: u32 = 80;
 
 /// What a library cannot report.
 pub fn blind_spots(library: Version) -> Vec<&'static str> {
-    let always = ["tensor-map stores", "texture and surface accesses"];
-    let older = [
-        "bar.arrive",
-        "the scope of strong accesses",
-        "tensor-map loads",
-        "proxy fences",
-        "the zero-filled size of cp.async",
-        "which mbarrier operations are uniform",
+    let until: [(Version, &[&str]); 4] = [
+        (Version(u32::MAX, 0), &["tensor-map stores", "texture and surface accesses"]),
+        (
+            FULL_LIBRARY,
+            &[
+                "bar.arrive",
+                "the scope of strong accesses",
+                "tensor-map loads",
+                "proxy fences",
+                "the zero-filled size of cp.async",
+                "which mbarrier operations are uniform",
+            ],
+        ),
+        (Version(13, 0), &["waits at a cluster barrier that never end"]),
+        (
+            BULK_LIBRARY,
+            &["failed mbarrier waits", "cp.async.mbarrier.arrive", "bulk copies out of shared memory"],
+        ),
     ];
-    always.into_iter().chain(older.into_iter().filter(|_| library < FULL_LIBRARY)).collect()
+    until
+        .iter()
+        .filter(|(release, _)| library < *release)
+        .flat_map(|(_, spots)| spots.iter().copied())
+        .collect()
 }
 
 /// The patches for GPUs that run `sm_<arch>` code, from the cache if they are there.
 pub fn compile(arch: u32, library: Version) -> Result<Patches> {
-    let full = library >= FULL_LIBRARY;
     let source = format!(
-        "#define FULL {}\n{}{}{}",
-        u8::from(full),
+        "#define FULL {}\n#define RELEASE {}\n{}{}{}",
+        u8::from(library >= FULL_LIBRARY),
+        100 * library.0 + library.1,
         row::defines(),
         rings::defines(),
         SOURCES.concat()
@@ -54,7 +77,9 @@ pub fn compile(arch: u32, library: Version) -> Result<Patches> {
     let path = install::cached(format!("{options:?}{source}").as_bytes(), "cubin", || {
         cubin(&source, "patches.cu", &options)
     })?;
-    let instructions = COMMON.into_iter().chain(SINCE_FULL.into_iter().filter(|_| full)).collect();
+    let instructions =
+        INSTRUCTIONS.iter().filter(|since| library >= since.0).flat_map(|since| since.1.iter().copied());
+    let instructions = instructions.chain((library < BULK_LIBRARY).then_some(PASSED_WAITS)).collect();
     Ok(Patches { cubin: std::fs::read(path)?, instructions })
 }
 

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::Command;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 use std::thread;
 
 use anyhow::Result;
@@ -12,13 +11,21 @@ use crossbeam_channel::bounded;
 use rustix::net::sockopt::socket_peercred;
 use warptrace_schema::{Ending, Gap, GapKind, Provenance, TraceWriter};
 use warptrace_wire::rings::{Geometry, Rings};
+use warptrace_wire::row::Piece;
 
 use crate::code::Code;
-use crate::encode::Encoder;
+use crate::files::Files;
+use crate::host::Host;
 use crate::install::SanitizerLibrary;
-use crate::session::{HostTables, Session};
+use crate::program::Program;
+use crate::session::Session;
 use crate::stacks::Stacks;
-use crate::{Options, Progress, patches, program, sources};
+use crate::{Follower, Options, Progress, encode};
+
+/// Spans that wait for an encoder, at 4 MiB each. With room for a burst, the GPU is done with it sooner,
+/// and the encoders work while the program does something else.
+const QUEUED_FOR_A_CORE: usize = 8;
+const MOST_QUEUED: usize = 128;
 
 pub struct Recording<'a> {
     pub options: &'a Options,
@@ -26,13 +33,20 @@ pub struct Recording<'a> {
     pub trace: TraceWriter,
     pub progress: &'a Progress,
     pub provenance: Mutex<Provenance>,
-    pub host: Mutex<HostTables>,
+    pub host: Mutex<Host>,
     pub code: Code,
     pub stacks: Stacks,
-    /// Counters that number files of events, their series, and processes.
-    pub parts: AtomicU32,
+    pub files: Files,
+    /// Counters that number the series of files, and processes.
     pub series: AtomicU32,
     pub processes: AtomicU32,
+    /// How many messages the processes have sent.
+    pub messages: AtomicU64,
+    /// Counters that ask every ring to hand on its rows: at its next pause, and at once.
+    pub pauses: AtomicU32,
+    pub saves: AtomicU32,
+    /// Memory for the first spans.
+    pub spare_pieces: Mutex<Vec<Vec<Piece>>>,
     gaps: Mutex<BTreeMap<(GapKind, String), u64>>,
     /// Rings made while the program starts, since touching their pages takes a while.
     spare_rings: Mutex<Option<Rings>>,
@@ -64,7 +78,11 @@ impl<'a> Recording<'a> {
             host: Mutex::default(),
             code: Code::default(),
             stacks: Stacks::default(),
-            parts: 0.into(),
+            files: Files::default(),
+            messages: 0.into(),
+            pauses: 0.into(),
+            saves: 0.into(),
+            spare_pieces: Mutex::default(),
             series: 0.into(),
             processes: 0.into(),
             gaps: Mutex::default(),
@@ -74,6 +92,27 @@ impl<'a> Recording<'a> {
 
     pub fn gap(&self, kind: GapKind, what: impl Into<String>, count: u64) {
         *self.gaps.lock().unwrap().entry((kind, what.into())).or_default() += count;
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        let gaps = self.gaps.lock().unwrap();
+        gaps.iter().map(|((kind, what), &count)| Gap { kind: *kind, what: what.clone(), count }).collect()
+    }
+
+    /// Ends the trace before this file of events. The program goes on, and its rows are thrown away.
+    pub fn stop_at(&self, file: u32, cause: String) {
+        if self.files.cut_at(file) {
+            self.gap(GapKind::Lost, format!("all that followed, because {cause}"), 0);
+        }
+    }
+
+    /// Stops the trace before `file` if something could not be written, or it has grown too large.
+    pub fn check_room(&self, file: u32, written: warptrace_schema::Result<()>) {
+        if let Err(cause) = written {
+            self.stop_at(file, format!("of {cause}"));
+        } else if let Some(limit) = self.options.max_size.filter(|&limit| self.trace.bytes() > limit) {
+            self.stop_at(file, format!("the trace reached --max-size ({limit} bytes)"));
+        }
     }
 
     /// A failure must not stop the draining, or the program would hang. It makes the trace incomplete.
@@ -87,15 +126,26 @@ impl<'a> Recording<'a> {
         spare.map_or_else(|| Rings::create(geometry), Ok)
     }
 
-    pub fn run(self, command: Command, listener: UnixListener) -> Result<Ending> {
+    pub fn run(
+        self,
+        program: &mut Program,
+        listener: UnixListener,
+        follower: Option<Follower>,
+    ) -> Result<Ending> {
         let (attached, over) = (Mutex::new(Vec::new()), AtomicBool::new(false));
         let (this, address) = (&self, listener.local_addr()?);
+        self.host.lock().unwrap().unfollowed = follower.is_some().then(Default::default);
         let ending = thread::scope(|scope| {
+            let (running, ended) = bounded(0);
+            if let Some((follower, ended)) = follower.zip(Some(ended.clone())) {
+                scope.spawn(move || this.feed(follower, &ended));
+            }
+            scope.spawn(move || this.keep_saving(&ended));
             // A full queue holds up the draining, and with it the GPU. That is what bounds memory.
-            let (spans, queue) = bounded(cores());
+            let (spans, queue) = bounded((QUEUED_FOR_A_CORE * cores()).min(MOST_QUEUED));
             for _ in 0..cores() {
                 let queue = queue.clone();
-                scope.spawn(move || Encoder::new(this).serve(queue));
+                scope.spawn(move || encode::serve(this, queue));
             }
             let (attached, over) = (&attached, &over);
             scope.spawn(move || {
@@ -106,6 +156,9 @@ impl<'a> Recording<'a> {
                         continue;
                     };
                     attached.lock().unwrap().push(pid);
+                    if this.processes.load(Relaxed) == 0 {
+                        scope.spawn(|| this.warm_up(|| over.load(Acquire)));
+                    }
                     let spans = spans.clone();
                     scope.spawn(move || {
                         this.tolerate(Session::serve(this, socket, spans));
@@ -113,34 +166,14 @@ impl<'a> Recording<'a> {
                     });
                 }
             });
-            let ending = program::supervise(command, this.options.timeout, attached);
+            let ending = program.supervise(this.options.timeout, attached);
             over.store(true, Release);
+            drop(running);
             // Wakes the thread that listens.
             drop(UnixStream::connect_addr(&address));
             ending
         })?;
         self.finish(ending)?;
         Ok(ending)
-    }
-
-    fn finish(&self, ending: Ending) -> Result<()> {
-        let ((sites, kernels), frames) = rayon::join(|| self.code.tables(), || self.stacks.frames());
-        let lines = sources::excerpts(&sites, &frames);
-        let (trace, host) = (&self.trace, &mut *self.host.lock().unwrap());
-        rayon::scope(|scope| {
-            scope.spawn(|_| _ = self.tolerate(host.flush(trace)));
-            scope.spawn(|_| _ = self.tolerate(trace.write_table(&kernels)));
-            self.tolerate(
-                trace.write_table(&sites).and(trace.write_table(&frames)).and(trace.write_table(&lines)),
-            );
-        });
-        for what in patches::blind_spots(self.library.version) {
-            self.gap(GapKind::Blind, what, 0);
-        }
-        let gaps = std::mem::take(&mut *self.gaps.lock().unwrap());
-        trace.write_table(
-            &gaps.into_iter().map(|((kind, what), count)| Gap { kind, what, count }).collect::<Vec<_>>(),
-        )?;
-        Ok(trace.finish(Provenance { ending, ..self.provenance.lock().unwrap().clone() })?)
     }
 }

@@ -11,7 +11,6 @@ use crossbeam_channel::Sender;
 use rustc_hash::FxHashMap;
 use warptrace_schema::{
     Allocation, ApiCall, ApiParam, GapKind, GraphEdge, HostEvent, HostKind, Launch, Memcpy, Memset,
-    TableWriter, TraceWriter,
 };
 use warptrace_wire::log::{Log, Reader};
 use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
@@ -21,36 +20,6 @@ use crate::drain::{self, Span};
 use crate::launches::Launches;
 use crate::patches;
 use crate::recording::Recording;
-
-#[derive(Default)]
-pub struct HostTables {
-    calls: TableWriter<ApiCall>,
-    params: TableWriter<ApiParam>,
-    launches: TableWriter<Launch>,
-    memcpys: TableWriter<Memcpy>,
-    memsets: TableWriter<Memset>,
-    allocations: TableWriter<Allocation>,
-    events: TableWriter<HostEvent>,
-    edges: TableWriter<GraphEdge>,
-}
-
-impl HostTables {
-    pub fn flush(&mut self, trace: &TraceWriter) -> warptrace_schema::Result<()> {
-        let Self { calls, params, launches, memcpys, memsets, allocations, events, edges } = self;
-        let (calls, rest) = rayon::join(
-            || calls.flush(trace),
-            || {
-                launches
-                    .flush(trace)
-                    .and(params.flush(trace))
-                    .and(memcpys.flush(trace))
-                    .and(memsets.flush(trace))?;
-                allocations.flush(trace).and(events.flush(trace)).and(edges.flush(trace))
-            },
-        );
-        calls.and(rest)
-    }
-}
 
 pub struct Session<'a> {
     recording: &'a Recording<'a>,
@@ -63,8 +32,6 @@ pub struct Session<'a> {
     kernels: Vec<Arc<Function>>,
     stacks: Vec<u32>,
     open_calls: FxHashMap<u64, ApiCall>,
-    /// Launches from graphs, by node, until the driver has described them.
-    open_nodes: FxHashMap<u64, Launch>,
 }
 
 impl<'a> Session<'a> {
@@ -76,6 +43,8 @@ impl<'a> Session<'a> {
             version: recording.library.version,
             launch_skip: options.launch_skip,
             launch_count: options.launch_count.unwrap_or(u64::MAX),
+            filters_ranges: !options.ranges.is_empty(),
+            recorder: std::process::id(),
         };
         socket::send(&socket, &welcome, Some(log.0.fd()))?;
         let launches = Arc::new(Launches::new(log));
@@ -89,14 +58,14 @@ impl<'a> Session<'a> {
             kernels: Vec::new(),
             stacks: vec![0],
             open_calls: FxHashMap::default(),
-            open_nodes: FxHashMap::default(),
         };
         thread::scope(|scope| {
             let outcome = session.read_log(scope);
             launches.close();
             outcome
         })?;
-        session.close()
+        session.close();
+        Ok(())
     }
 
     fn read_log<'scope>(&mut self, scope: &'scope Scope<'scope, 'a>) -> Result<()> {
@@ -105,6 +74,7 @@ impl<'a> Session<'a> {
             if let Some(message) = reader.next(&self.launches.log)? {
                 self.recording.tolerate(self.handle(message, scope));
                 self.launches.note_read(reader.position());
+                self.recording.messages.fetch_add(1, Relaxed);
                 idle = 0;
             } else if reader.position() < self.launches.log.written() {
                 continue;
@@ -123,7 +93,9 @@ impl<'a> Session<'a> {
         let (recording, process) = (self.recording, self.process);
         macro_rules! store {
             ($table:ident, $row:expr) => {
-                recording.host.lock().unwrap().$table.push(&recording.trace, $row)?
+                if !recording.files.is_cut() {
+                    self.check_room(recording.host.lock().unwrap().tables.$table.push(&recording.trace, $row))
+                }
             };
             ($table:ident, $type:ident, $row:ident) => {
                 store!($table, $type { process, stack: self.stack($row.stack), ..$row })
@@ -148,17 +120,14 @@ impl<'a> Session<'a> {
                 }
                 store!(events, HostEvent, event);
             }
-            Message::Launch { launch, tag } => {
-                let launch = self.admit(launch, tag)?;
-                let whole =
-                    if launch.node == 0 { Some(launch) } else { self.open_nodes.insert(launch.node, launch) };
-                if let Some(launch) = whole {
-                    store!(launches, launch);
-                }
-            }
+            Message::Launch { .. } if recording.files.is_cut() => {}
+            Message::Launch { launch, tag } => self.admit(launch, tag)?,
             Message::Node { node, shared_bytes } => {
-                if let Some(launch) = self.open_nodes.remove(&node) {
-                    store!(launches, Launch { shared_bytes, ..launch });
+                let tables = &mut recording.host.lock().unwrap().tables;
+                if let Some(launch) = tables.nodes.remove(&(process, node)) {
+                    self.check_room(
+                        tables.launches.push(&recording.trace, Launch { shared_bytes, ..launch }),
+                    );
                 }
             }
             Message::Gap(gap) => recording.gap(gap.kind, gap.what, gap.count),
@@ -187,6 +156,10 @@ impl<'a> Session<'a> {
                 self.kernels.push(kernel);
                 socket::send(&self.socket, &plan, None)?;
             }
+            Message::NeedRange(path) => {
+                let wanted = recording.options.ranges.iter().any(|pattern| pattern.is_match(&path));
+                socket::send(&self.socket, &wanted, None)?;
+            }
             Message::NeedRings { gpu, driver } => {
                 let rings = recording.tolerate(recording.new_rings());
                 let geometry = rings.as_ref().map(|rings| rings.geometry);
@@ -209,8 +182,9 @@ impl<'a> Session<'a> {
         self.stacks.get(own as usize).copied().unwrap_or(0)
     }
 
-    /// Numbers a launch, and makes it known to the encoders.
-    fn admit(&mut self, launch: Launch, tag: u32) -> Result<Launch> {
+    /// Numbers a launch, and makes it known to the encoders, and stores it.
+    fn admit(&mut self, launch: Launch, tag: u32) -> Result<()> {
+        let host = &mut *self.recording.host.lock().unwrap();
         let kernel = self.kernels.get(launch.kernel as usize).context("a launch names an unknown kernel")?;
         let id = self.recording.progress.launches.fetch_add(1, Relaxed).try_into()?;
         let launch = Launch {
@@ -230,19 +204,39 @@ impl<'a> Session<'a> {
         if !launch.recorded {
             self.recording.gap(GapKind::Filtered, "launches", 1);
         }
-        if launch.recorded || (launch.node != 0 && kernel.wanted) {
-            self.launches.insert(tag, &launch, kernel.clone())?;
+        let writes_rows = launch.recorded || (launch.node != 0 && kernel.wanted);
+        let running = writes_rows.then(|| self.launches.insert(tag, &launch, kernel.clone()));
+        let running =
+            running.and_then(|running| self.recording.tolerate(running)).filter(|_| launch.recorded);
+        if let Some(waiting) = &mut host.unfollowed {
+            waiting.push_back((launch.clone(), running));
         }
-        Ok(launch)
+        let whole = if launch.node == 0 {
+            Some(launch)
+        } else {
+            host.tables.nodes.insert((self.process, launch.node), launch)
+        };
+        self.check_room(
+            whole.map_or(Ok(()), |launch| host.tables.launches.push(&self.recording.trace, launch)),
+        );
+        Ok(())
+    }
+
+    fn check_room(&self, written: warptrace_schema::Result<()>) {
+        if written.is_err() || self.recording.options.max_size.is_some() {
+            self.recording.check_room(self.recording.files.end(), written);
+        }
     }
 
     /// Stores what the end of the process left open.
-    fn close(mut self) -> Result<()> {
-        let (trace, host) = (&self.recording.trace, &mut *self.recording.host.lock().unwrap());
-        for (_, call) in std::mem::take(&mut self.open_calls) {
-            host.calls
-                .push(trace, ApiCall { process: self.process, stack: self.stack(call.stack), ..call })?;
+    fn close(&self) {
+        let (trace, tables) = (&self.recording.trace, &mut self.recording.host.lock().unwrap().tables);
+        for call in self.open_calls.values() {
+            let call = ApiCall { process: self.process, stack: self.stack(call.stack), ..call.clone() };
+            self.check_room(tables.calls.push(trace, call));
         }
-        Ok(self.open_nodes.into_values().try_for_each(|launch| host.launches.push(trace, launch))?)
+        for (_, launch) in tables.nodes.extract_if(.., |key, _| key.0 == self.process) {
+            self.check_room(tables.launches.push(trace, launch));
+        }
     }
 }

@@ -69,11 +69,29 @@ macro_rules! table {
                     name: stringify!($field),
                     about: concat!($($doc),+),
                     layout: <codec!($($codec)?) as Codec<$type>>::layout(),
-                    gather: |rows| <codec!($($codec)?)>::gather(rows.iter().map(|row: &Self| &row.$field)),
-                    scatter: |array, rows| {
-                        <codec!($($codec)?)>::scatter(array, rows.iter_mut().map(|row| &mut row.$field))
-                    },
+                    pack: |rows, page| <codec!($($codec)?)>::pack(rows.iter().map(|row: &Self| &row.$field), page),
                 },)+]
+            }
+
+            fn append(arrays: &[Option<arrow::array::ArrayRef>], count: usize, rows: &mut Vec<Self>) -> Result<(), String> {
+                use $crate::io::codec::Codec;
+                let mut arrays = arrays.iter();
+                $(
+                    let $field = arrays.next().and_then(Option::as_ref).map(|array| {
+                        <codec!($($codec)?) as Codec<$type>>::unpack(array)
+                            .map_err(|what| format!("the column {} holds {what}", stringify!($field)))
+                    });
+                    let $field = $field.transpose()?;
+                )+
+                // A few rows at a time, so that each column finds them in the nearest cache.
+                for start in (0..count).step_by($crate::io::near_rows::<Self>()) {
+                    let first = rows.len();
+                    rows.resize_with(first + $crate::io::near_rows::<Self>().min(count - start), Self::default);
+                    $(if let Some(cells) = &$field {
+                        rows[first..].iter_mut().zip(&cells[start..]).for_each(|(row, cell)| row.$field.clone_from(cell));
+                    })+
+                }
+                Ok(())
             }
         }
     };

@@ -162,11 +162,11 @@ table! {
     /// bits 24 and up.
     Event + Copy in "events" {
         /// See `launches`.
-        launch: u32,
+        launch: u32 as Runs,
         /// The block's linear index: x + y × width + z × width × height.
-        block: u32,
+        block: u32 as Runs,
         /// The warp within the block.
-        warp: u32,
+        warp: u32 as Runs,
         /// What the warp did.
         kind: Kind as Name,
         /// The instruction: see `sites`.
@@ -192,7 +192,7 @@ table! {
         barrier: u32 as Sparse,
         /// The blocks of the cluster that a multicast reaches, one bit for each rank.
         peers: u32 as Sparse,
-        /// The row's rank in time within its cluster and file. Kept on rows that use an mbarrier or a barrier
+        /// The row's place in time within its cluster and file. Kept on rows that use an mbarrier or a barrier
         /// with a count, and on all rows of a kernel that has a fence or uses the heap.
         order: u32 as Sparse,
         /// In a kernel that has a fence or uses the heap: a counter that strong writes and heap calls advance.
@@ -235,11 +235,11 @@ impl Event {
     #[inline]
     pub fn needs_order(&self) -> bool {
         use Kind::*;
-        match self.kind {
-            BarrierSync | BarrierArrive => self.value != 0,
-            CopyAsyncArrive => true,
-            kind => self.barrier != 0 || (MbarrierInit..=MbarrierCopyNotice).contains(&kind),
-        }
+        // Without branches, since the recorder asks this of rows in no predictable order.
+        let is_named = (self.kind == BarrierSync) | (self.kind == BarrierArrive);
+        let is_mbarrier =
+            (self.kind >= MbarrierInit) & (self.kind <= MbarrierCopyNotice) | (self.kind == CopyAsyncArrive);
+        is_mbarrier | (if is_named { self.value } else { self.barrier } != 0)
     }
 }
 

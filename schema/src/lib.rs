@@ -20,6 +20,7 @@ pub use manifest::*;
 #[cfg(feature = "io")]
 mod io;
 #[cfg(feature = "io")]
-pub use io::{ColumnInfo, TableInfo, tables};
-#[cfg(feature = "io")]
-pub use io::{Error, Part, Result, Table, TableWriter, Trace, TraceWriter, reference};
+pub use io::{
+    ColumnInfo, Error, Finished, Part, PartWriter, Result, Rows, Snapshot, Table, TableInfo, TableWriter,
+    Trace, TraceWriter, reference, tables,
+};

@@ -11,6 +11,9 @@ pub const FORMAT: u32 = 1;
 /// The first Sanitizer library that reports `bar.arrive`, scopes, tensor loads, proxy fences and zero fill.
 pub const FULL_LIBRARY: Version = Version(13, 5);
 
+/// The first that reports failed waits, `cp.async.mbarrier.arrive`, and bulk copies out of shared memory.
+pub const BULK_LIBRARY: Version = Version(12, 9);
+
 /// The major and minor version of a CUDA release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u32, pub u32);
@@ -31,6 +34,8 @@ pub enum Ending {
     Signal(i32),
     /// It was stopped when its time ran out.
     Timeout,
+    /// The recorder did not see it end.
+    Unknown,
 }
 
 impl Default for Ending {
@@ -45,6 +50,10 @@ impl fmt::Display for Ending {
             Self::Exit(status) => write!(f, "exited with status {status}"),
             Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
             Self::Timeout => write!(f, "was stopped by --timeout"),
+            Self::Unknown => write!(
+                f,
+                "was still running when the recorder last saved: the recorder was killed, or has not finished"
+            ),
         }
     }
 }
@@ -67,7 +76,7 @@ pub struct Provenance {
 }
 
 /// One Parquet file of a table.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartInfo {
     /// Files are listed in this order, which is the order in which they were recorded.
     pub number: u32,
@@ -75,6 +84,19 @@ pub struct PartInfo {
     pub series: u32,
     /// How many rows it holds.
     pub rows: u64,
+    /// The first and the last launch of a file of events. Older traces lack this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launches: Option<[u32; 2]>,
+    /// The low half of the XXH3 hash of the file as it was recorded. Older traces lack this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<u32>,
+}
+
+impl PartInfo {
+    /// Whether this file of events may hold any of these launches.
+    pub fn may_hold(&self, launches: &std::ops::Range<u32>) -> bool {
+        self.launches.is_none_or(|[first, last]| first < launches.end && last >= launches.start)
+    }
 }
 
 /// The contents of `manifest.json`.

@@ -16,29 +16,33 @@ def assert_clean(report):
 
 
 @pytest.mark.parametrize("name", KERNELS + FRAMEWORKS)
-def test_workloads_are_silent_and_pyarrow_reads_them(warptrace, programs, tmp_path, name):
+def test_workloads_are_silent_and_pyarrow_reads_them(warptrace, build, tmp_path, name):
     if name in FRAMEWORKS:
         pytest.importorskip("torch")
-    program = [programs / "kernels"] if name in KERNELS else ["python3", ROOT / "bench/workloads/frameworks.py"]
+    program = (
+        [build("bench/workloads/kernels.cu")]
+        if name in KERNELS
+        else ["python3", ROOT / "bench/workloads/frameworks.py"]
+    )
     report = warptrace.report("check", "-o", tmp_path / "trace", "--", *program, name)
     assert_clean(report)
     rows = {table.name: pq.read_table(table).num_rows for table in tmp_path.glob("trace/*/")}
     assert rows["events"] >= report["coverage"]["events"]
 
 
-def test_cub_is_silent(warptrace, programs):
-    assert_clean(warptrace.report("check", "--", programs / "cub"))
+def test_cub_is_silent(warptrace, build):
+    assert_clean(warptrace.report("check", "--", build("tests/programs/cub.cu")))
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph"])
 @pytest.mark.parametrize("mistake", ["wait_stream", "record_stream"])
-def test_stream_mistakes_in_pytorch(warptrace, programs, mistake, mode):
+def test_stream_mistakes_in_pytorch(warptrace, gpu, mistake, mode):
     pytest.importorskip("torch")
     assert_clean(warptrace.report("check", "--", *STREAMS, mistake, "ok", mode))
     findings = warptrace.report("check", "--", *STREAMS, mistake, "bug", mode)["findings"]
     assert {finding["rule"] for finding in findings} == {"stream-race"}
 
 
-def test_the_demo_records_its_own_kernel(warptrace, programs):
+def test_the_demo_records_its_own_kernel(warptrace, gpu):
     run = warptrace.run("demo")
     assert run.returncode == 0 and "shared-race" in run.stdout and "bundled" not in run.stdout, run

@@ -13,9 +13,9 @@ PATIENCE = 10
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", "kill"])
-def test_a_stopped_hang_is_explained(warptrace, programs, tmp_path, how):
+def test_a_stopped_hang_is_explained(warptrace, build, tmp_path, how):
     pid = tmp_path / "pid"
-    program = ["sh", "-c", 'echo $$ > "$0"; exec "$1" bug', pid, programs / "barrier_count_too_high"]
+    program = ["sh", "-c", 'echo $$ > "$0"; exec "$1" bug', pid, build("tests/cases/barrier_count_too_high.cu")]
     command = [warptrace.path, "check", "--format", "json", "--timeout", "60", "--", *program]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as check:
         time.sleep(PATIENCE)

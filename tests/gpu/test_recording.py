@@ -10,10 +10,12 @@ RINGS = {"default ring": [], "tiny ring": ["--ring-kib", 1]}
 
 
 @pytest.fixture
-def record(warptrace, programs, tmp_path):
+def record(warptrace, build, tmp_path):
     def tables(mode, *options):
         trace = tmp_path / "trace"
-        run = warptrace.run("record", "--timeout", 100, *options, "-o", trace, "--", programs / "counts", mode)
+        run = warptrace.run(
+            "record", "--timeout", 100, *options, "-o", trace, "--", build("tests/programs/counts.cu"), mode
+        )
         assert run.returncode == 0, run.stderr
         return [pq.read_table(trace / name).to_pydict() for name in ["launches", "events", "patterns"]]
 
@@ -69,6 +71,10 @@ def test_every_lane_has_its_address(record):
         {lane: lane * lane * spread for lane in range(32) if not thinned or lane % 3}
         for spread in [1, 1 << 10, 1 << 21]
         for thinned in [False, True]
+    ] + [
+        {lane: (1 << 30) + lane % 8 + lane // 8 * pitch for lane in range(lanes)}
+        for pitch in [40, -100, (1 << 23) - 1, 1 << 23, -(1 << 23)]
+        for lanes in [32, 13]
     ]
 
 

@@ -32,6 +32,11 @@ __global__ void scatter(char* out, size_t spread, bool thinned) {
   if (!thinned || lane % 3 != 0) out[lane * lane * spread] = 1;
 }
 
+// A warp stores to a tile that is 8 bytes wide, with rows `pitch` bytes apart.
+__global__ void tile(char* out, long pitch, int lanes) {
+  if (threadIdx.x < lanes) out[threadIdx.x % 8 + threadIdx.x / 8 * pitch] = 1;
+}
+
 // Two nodes of one function side by side, with different numbers of turns.
 cudaGraphExec_t pair_of_nodes(int* out, int turns, bool destroy) {
   cudaGraph_t graph;
@@ -69,6 +74,8 @@ int main(int argc, char** argv) {
     CHECK(cudaMalloc(&wide, size_t(1) << 31));
     for (size_t spread : {1, 1 << 10, 1 << 21})
       for (bool thinned : {false, true}) scatter<<<1, 32>>>(wide, spread, thinned);
+    for (long pitch : {40, -100, (1 << 23) - 1, 1 << 23, -(1 << 23)})
+      for (int lanes : {32, 13}) tile<<<1, 32>>>(wide + (1 << 30), pitch, lanes);
   } else {
     return puts("modes: plain graphs handshake scatter"), 2;
   }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use warptrace_recorder::{Options, Progress, record};
+use warptrace_recorder::{Follower, Options, Progress, record_followed};
 use warptrace_schema::{Event, Kind, Launch, Version, lanes};
 use warptrace_wire::log::Log;
 use warptrace_wire::rings::{RINGS, Rings};
@@ -57,6 +57,15 @@ pub fn compile(source: &Path) -> Vec<u8> {
 
 /// Records a program that does nothing but wait for `body`.
 pub fn record_feed(options: impl FnOnce(&mut Options), output: &Path, body: impl FnOnce(&mut Feed) + Send) {
+    record_feed_followed(options, output, None, body);
+}
+
+pub fn record_feed_followed(
+    options: impl FnOnce(&mut Options),
+    output: &Path,
+    follower: Option<Follower>,
+    body: impl FnOnce(&mut Feed) + Send,
+) {
     let folder = tempfile::tempdir().unwrap();
     let (told, done) = (folder.path().join("socket"), folder.path().join("done"));
     let script = r#"ln -s "$WARPTRACE_SOCKET" "$1"; until [ -e "$2" ]; do sleep 0.01; done"#;
@@ -70,7 +79,8 @@ pub fn record_feed(options: impl FnOnce(&mut Options), output: &Path, body: impl
     ]);
     options(&mut settings);
     std::thread::scope(|scope| {
-        let recording = scope.spawn(|| record(&settings, output, &Progress::default()).unwrap());
+        let recording =
+            scope.spawn(|| record_followed(&settings, output, &Progress::default(), follower).unwrap());
         while !told.exists() && !recording.is_finished() {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -163,22 +173,32 @@ pub fn encode(event: &Event, addresses: Option<&[u64; 32]>) -> Vec<Piece> {
     let offset = |lane: usize| addresses[lane].wrapping_sub(addresses[lead]) as i64;
     let stride = if event.mask >> lead & 2 == 0 { 0 } else { offset(lead + 1) };
     let fit = |bits| lanes(event.mask).all(|lane| signed(offset(lane) as u64, bits) == offset(lane));
+    let step = |bit: usize| {
+        signed(offset(if event.mask >> (1 << bit) & 1 == 1 { 1 << bit } else { 0 }) as u64, STEP_BITS as u32)
+    };
+    let is_tile = event.mask & 3 == 3
+        && lanes(event.mask).all(|lane| offset(lane) == lanes(lane as u32).map(step).sum::<i64>());
     let form = match () {
         () if stride.unsigned_abs() < NO_ADDRESS as u64
             && lanes(event.mask).all(|lane| offset(lane) == stride * (lane - lead) as i64) =>
         {
             FORM_AFFINE
         }
-        () if event.mask == u32::MAX && fit(15) => FORM_NARROW,
+        () if is_tile || event.mask == u32::MAX && fit(15) => FORM_NARROW,
         () if fit(31) => FORM_MEDIUM,
         () => FORM_WIDE,
     };
     for (field, value) in [
         (ADDRESS, addresses[lead]),
-        (STRIDE, if form == FORM_AFFINE { stride as u64 } else { 0 }),
+        (STRIDE, if form == FORM_AFFINE { stride as u64 } else { u64::from(is_tile) }),
         (FORM, form as u64),
     ] {
         field.put(&mut pieces[OPERAND_PIECE..], value);
+    }
+    if is_tile && form != FORM_AFFINE {
+        let steps =
+            (0..5).fold(0, |all, bit| all | (step(bit) as u128 % (1 << STEP_BITS)) << (bit * STEP_BITS));
+        return [pieces, vec![[steps as u64, (steps >> 64) as u64]]].concat();
     }
     let (bits, first) = (8 << form, 2 * pieces.len());
     pieces.resize(pieces.len() + offset_pieces(&pieces[OPERAND_PIECE..]), [0; 2]);

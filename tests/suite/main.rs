@@ -6,6 +6,7 @@ mod cases;
 mod command;
 mod damage;
 mod diff;
+mod faults;
 mod feed;
 mod format;
 mod random;

@@ -9,8 +9,8 @@ use warptrace_schema::*;
 use crate::feed::{BASE, compile, encode, record_feed};
 use crate::{analyze, project};
 
-const SYMBOL: &str = "_Z14stage_and_readILb0EEvPK4int4Pi";
-static CUBIN: LazyLock<Vec<u8>> =
+pub const SYMBOL: &str = "_Z14stage_and_readILb0EEvPK4int4Pi";
+pub static CUBIN: LazyLock<Vec<u8>> =
     LazyLock::new(|| compile(&project("tests/cases/async_read_before_wait.cu")));
 
 /// Each event with its lanes' addresses, by launch, block and warp. Sites are given as offsets.
@@ -52,7 +52,7 @@ fn every_row_arrives_whole_through_a_tiny_ring() {
                 );
                 let addresses = std::array::from_fn(|lane| {
                     (1 << 46) + u64::from(n) * 8
-                        - spread * if n % 3 == 0 { lane } else { lane * 5 % 32 } as u64
+                        - spread * [lane, lane * 5 % 32, lane % 4 + lane / 4 * 9][n as usize % 3] as u64
                 });
                 let shape = Event {
                     kind: Kind::GlobalStore,
@@ -173,8 +173,10 @@ fn name_filters_see_mangled_and_demangled_names() {
 }
 
 #[test]
-fn the_patches_compile_for_both_libraries_and_for_old_and_new_gpus() {
-    for (arch, library) in [(80, Version(13, 0)), (90, FULL_LIBRARY), (120, FULL_LIBRARY)] {
+fn the_patches_compile_for_old_and_new_libraries_and_gpus() {
+    for (arch, library) in
+        [(80, Version(13, 0)), (90, Version(12, 6)), (90, FULL_LIBRARY), (120, FULL_LIBRARY)]
+    {
         let patches = warptrace_recorder::compile_patches(arch, library).unwrap();
         let holds = |name: String| patches.cubin.windows(name.len()).any(|window| window == name.as_bytes());
         assert!(patches.instructions.iter().all(|id| holds(format!(".text.patch_{id}\0"))));

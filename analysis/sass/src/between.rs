@@ -12,7 +12,7 @@ use crate::{Code, Op, offset_of};
 /// Which instructions the sanitizer library that made the trace has no callback for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Blind {
-    /// Library 13.0, which also misses `bar.arrive`, tensor-map loads and every proxy fence.
+    /// Library 13.0 or older, which also misses `bar.arrive`, tensor-map loads and every proxy fence.
     Older,
     /// Library 13.5.
     Newer,

@@ -6,6 +6,8 @@ use crate::access::{Class, Global};
 use crate::ranges::{ByteSet, Span};
 use crate::scan::File;
 
+const LONG: usize = 1 << 10;
+
 #[derive(Default)]
 pub struct Contested {
     /// Between any two threads.
@@ -25,6 +27,8 @@ impl Contested {
 pub struct Claims {
     /// By class. Each span has one owner, or has been settled.
     spans: [Vec<Span>; 4],
+    /// Likewise: long lists that have been settled, and are not worth copying.
+    sets: [Vec<Vec<Span>>; 4],
     /// Contested between these owners, and within one.
     between: Vec<Span>,
     within: Vec<Span>,
@@ -34,8 +38,14 @@ pub struct Claims {
 
 impl Claims {
     /// Takes a warp's operands. Those that are equal belong to the same lanes, and count once.
-    #[inline]
+    #[inline(always)]
     pub fn add_warp(&mut self, file: &File, operands: &mut Vec<Global>) {
+        if !operands.is_empty() {
+            self.add_operands(file, operands);
+        }
+    }
+
+    fn add_operands(&mut self, file: &File, operands: &mut Vec<Global>) {
         operands.sort_unstable();
         for same in operands.chunk_by(|a, b| Global { class: b.class, ..*a } == *b) {
             let writes = same.iter().any(|operand| operand.class == Class::Write);
@@ -63,25 +73,37 @@ impl Claims {
         }
     }
 
+    /// Takes claims that have just been settled.
     pub fn append(&mut self, mut other: Self) {
-        self.spans.iter_mut().zip(&mut other.spans).for_each(|(all, more)| all.append(more));
+        for ((spans, sets), more) in self.spans.iter_mut().zip(&mut self.sets).zip(other.spans) {
+            if more.len() < LONG { spans.extend(more) } else { sets.push(more) }
+        }
         self.between.append(&mut other.between);
         self.within.append(&mut other.within);
     }
 
     fn len(&self) -> usize {
-        self.spans.iter().map(Vec::len).sum::<usize>() + self.between.len() + self.within.len()
+        self.spans.iter().chain(self.sets.iter().flatten()).map(Vec::len).sum::<usize>()
+            + self.between.len()
+            + self.within.len()
     }
 
     /// Merges the spans, as if they had one owner from now on, and notes what was contested.
     pub fn settle(&mut self) {
         let mut between = std::mem::take(&mut self.between);
         let sets = Class::ALL.map(|class| {
-            ByteSet::union(std::mem::take(&mut self.spans[class as usize]), |twice| {
-                if class.conflicts(class) && between.last() != Some(&twice) {
-                    between.push(twice);
+            let mut twice = |span| {
+                if class.conflicts(class) && between.last() != Some(&span) {
+                    between.push(span);
                 }
-            })
+            };
+            let set = ByteSet::union(std::mem::take(&mut self.spans[class as usize]), &mut twice);
+            let mut long = std::mem::take(&mut self.sets[class as usize]);
+            if long.is_empty() {
+                return set;
+            }
+            long.push(set.into_spans());
+            ByteSet::merge(&long, twice)
         });
         for (a, b) in Class::ALL
             .into_iter()

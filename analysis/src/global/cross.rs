@@ -24,7 +24,7 @@ use crate::replay::pieces::LINE;
 use crate::replay::shadow::Strength;
 use crate::replay::{self, Cluster};
 use crate::rules::{Party, global_race, missing_acquire, missing_release, scope_too_narrow, shared_race};
-use crate::scan::{File, Pass, scan};
+use crate::scan::{Chunk, Pass, scan};
 use crate::survey::{Survey, clusters};
 
 /// How many touches of one launch are compared.
@@ -44,38 +44,40 @@ struct Output {
     tally: Tally,
 }
 
-impl<'a> Pass for Replayer<'a> {
+impl<'a> Pass<'a> for Replayer<'a> {
     const WINDOW_EVENTS: u64 = 1 << 22;
     type Series = FxHashMap<(u32, u32), Cluster<'a>>;
     type Scratch = replay::Scratch;
     type Output = Output;
 
-    fn file(&self, open: &mut Self::Series, scratch: &mut Self::Scratch, file: &File) -> Output {
-        let mut output = Output::default();
-        for chunk in file.chunks(self.program) {
-            let (launch, key) =
-                (&self.program.launches[chunk.launch.id as usize], (chunk.launch.id, chunk.cluster));
-            let Some(contested) = self.contested.get(&launch.id) else { continue };
-            let logs = output.logs.entry(launch.id).or_default();
-            let relays = self.program.kernel_of(launch).traits.fences && clusters(launch) > 1;
-            let new = || {
-                Cluster::new(
-                    self.program,
-                    launch,
-                    chunk.cluster,
-                    Some(Watch::new(contested, chunk.cluster, relays)),
-                )
-            };
-            let mut cluster = open.remove(&key).unwrap_or_else(new);
-            cluster.run(chunk, scratch);
-            if cluster.is_finished() {
-                let log = cluster.finish(&mut output.tally).map(|watch| watch.log);
-                logs.extend(log.filter(|log| !log.touches.is_empty() || !log.writes.is_empty()));
-            } else {
-                open.insert(key, cluster);
-            }
+    fn chunk(
+        &self,
+        open: &mut Self::Series,
+        scratch: &mut Self::Scratch,
+        chunk: Chunk,
+        launch: &'a Launch,
+        output: &mut Output,
+    ) {
+        let Some(contested) = self.contested.get(&launch.id) else { return };
+        let key = (launch.id, chunk.cluster);
+        let logs = output.logs.entry(launch.id).or_default();
+        let relays = self.program.kernel_of(launch).traits.fences && clusters(launch) > 1;
+        let new = || {
+            Cluster::new(
+                self.program,
+                launch,
+                chunk.cluster,
+                Some(Watch::new(contested, chunk.cluster, relays)),
+            )
+        };
+        let mut cluster = open.remove(&key).unwrap_or_else(new);
+        cluster.run(chunk, scratch);
+        if cluster.is_finished() {
+            let log = cluster.finish(&mut output.tally).map(|watch| watch.log);
+            logs.extend(log.filter(|log| !log.touches.is_empty() || !log.writes.is_empty()));
+        } else {
+            open.insert(key, cluster);
         }
-        output
     }
 }
 
@@ -91,7 +93,7 @@ pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mu
     let launches = survey
         .launches
         .iter()
-        .zip(0..)
+        .zip(survey.ids())
         .filter(|(_, id)| !program.kernel_of(&program.launches[*id as usize]).traits.unseen_arrivals);
     let contested = launches.map(|(summary, id)| {
         (id, summary.contested.union(details.get(&id).map_or(&none, |answer| &answer.contested)))
@@ -102,10 +104,10 @@ pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mu
     let mut gathered = BTreeMap::<u32, Gathered>::new();
     let open = scan(
         program,
-        &survey.files(contested.keys().copied()),
+        &survey.files(program, contested.keys().copied()),
         &Replayer { program, contested: &contested },
         |outputs| {
-            for output in outputs {
+            for (_, output) in outputs {
                 tally.merge(output.tally);
                 for (id, logs) in output.logs {
                     let launch = gathered.entry(id).or_default();
@@ -120,9 +122,8 @@ pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mu
                     }
                 }
             }
-            let whole: Vec<_> = gathered
-                .extract_if(.., |&id, launch| launch.files >= survey.launches[id as usize].files.len())
-                .collect();
+            let whole: Vec<_> =
+                gathered.extract_if(.., |&id, launch| launch.files >= survey.of(id).files.len()).collect();
             let found = whole
                 .into_par_iter()
                 .map(|(id, launch)| compare(program, &program.launches[id as usize], launch.logs));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use warptrace_schema::{Event, Result};
+use warptrace_schema::{Event, Launch, Result};
 
 use super::heap::{Heap, Verdict};
 use super::{Claims, Contested};
@@ -13,7 +13,7 @@ use crate::host::Neighbourhood;
 use crate::program::{Program, SiteId};
 use crate::ranges::{ByteMap, ByteSet, Span, gaps};
 use crate::rules::{out_of_bounds, use_after_free};
-use crate::scan::{Chunk, File, Pass, scan};
+use crate::scan::{Chunk, Pass, scan};
 use crate::survey::Survey;
 
 /// What is wanted of one instruction in one launch.
@@ -38,7 +38,7 @@ impl Questions {
     /// have been answered for already.
     pub fn of(survey: &Survey) -> Self {
         let mut questions = Self::default();
-        for (summary, launch) in survey.launches.iter().zip(0..) {
+        for (summary, launch) in survey.launches.iter().zip(survey.ids()) {
             let of_class = |class: Class| summary.extents.iter().filter(move |extent| extent.class == class);
             let hulls =
                 Class::ALL.map(|class| of_class(class).map(|extent| extent.hull).collect::<ByteSet>());
@@ -102,55 +102,62 @@ struct Inspector<'a> {
     heap: Heap,
 }
 
-impl Pass for Inspector<'_> {
+impl<'a> Pass<'a> for Inspector<'a> {
     type Series = ();
     type Scratch = (Vec<Global>, Claims);
     type Output = (BTreeMap<u32, Draft>, Tally);
 
-    fn file(&self, (): &mut (), (operands, cluster): &mut Self::Scratch, file: &File) -> Self::Output {
-        let (mut drafts, mut tally) = Self::Output::default();
-        for chunk in file.chunks(self.program) {
-            let Some(questions) = self.questions.0.get(&chunk.launch.id) else { continue };
-            let (draft, follows_writes) = (
-                drafts.entry(chunk.launch.id).or_default(),
-                questions.values().any(|question| question.first_reads),
-            );
-            for rows in chunk.warps() {
-                let mut written = ByteMap::default();
-                for (event, operand) in
-                    rows.iter().filter_map(|event| Some((event, Global::of(self.program, event)?)))
-                {
-                    let Some(question) = questions.get(&event.site) else { continue };
-                    operands.extend(question.overlap.then_some(operand));
-                    if question.bytes {
-                        let spans = draft.spans.entry((event.site, false)).or_default();
-                        operand.spans(file, |span| spans.push(span));
-                    }
-                    if question.first_reads
-                        && (!operand.class.writes() || event.kind == warptrace_schema::Kind::GlobalAtomic)
-                    {
-                        let spans = draft.spans.entry((event.site, true)).or_default();
-                        operand.spans(file, |span| {
-                            spans.extend(gaps(span, written.within(span).map(|part| part.0)))
-                        });
-                    } else if follows_writes && operand.class.writes() {
-                        operand.spans(file, |span| written.set(span, ()));
-                    }
-                    if let Some(around) =
-                        question.bounds.as_ref().filter(|around| !around.holds(operand.hull(file)))
-                    {
-                        self.check_bounds(chunk, event, &operand, around, &mut tally);
-                    }
+    fn chunk(
+        &self,
+        (): &mut (),
+        (operands, cluster): &mut Self::Scratch,
+        chunk: Chunk,
+        _: &Launch,
+        (drafts, tally): &mut Self::Output,
+    ) {
+        let Some(questions) = self.questions.0.get(&chunk.launch.id) else { return };
+        let file = chunk.file;
+        let (draft, follows_writes) = (
+            drafts.entry(chunk.launch.id).or_default(),
+            questions.values().any(|question| question.first_reads),
+        );
+        for rows in chunk.warps() {
+            let mut written = ByteMap::default();
+            for (event, operand) in
+                rows.iter().filter_map(|event| Some((event, Global::of(self.program, event)?)))
+            {
+                let Some(question) = questions.get(&event.site) else { continue };
+                operands.extend(question.overlap.then_some(operand));
+                if question.bytes {
+                    let spans = draft.spans.entry((event.site, false)).or_default();
+                    operand.spans(file, |span| spans.push(span));
                 }
-                cluster.add_warp(file, operands);
+                if question.first_reads
+                    && (!operand.class.writes() || event.kind == warptrace_schema::Kind::GlobalAtomic)
+                {
+                    let spans = draft.spans.entry((event.site, true)).or_default();
+                    operand.spans(file, |span| {
+                        spans.extend(gaps(span, written.within(span).map(|part| part.0)))
+                    });
+                } else if follows_writes && operand.class.writes() {
+                    operand.spans(file, |span| written.set(span, ()));
+                }
+                if let Some(around) =
+                    question.bounds.as_ref().filter(|around| !around.holds(operand.hull(file)))
+                {
+                    self.check_bounds(chunk, event, &operand, around, tally);
+                }
             }
-            draft.claims.add_cluster(cluster);
+            cluster.add_warp(file, operands);
         }
+        draft.claims.add_cluster(cluster);
+    }
+
+    fn end_file(&self, _: &mut Self::Scratch, (drafts, _): &mut Self::Output, _: u64) {
         for draft in drafts.values_mut() {
             draft.claims.settle();
             draft.merge_spans();
         }
-        (drafts, tally)
     }
 }
 
@@ -229,8 +236,8 @@ pub fn inspect(
 ) -> Result<Details> {
     let inspector = Inspector { program, questions, heap: Heap::new(program, &survey.heap) };
     let (mut drafts, mut details) = (BTreeMap::<u32, Draft>::new(), Details::new());
-    scan(program, &survey.files(questions.0.keys().copied()), &inspector, |outputs| {
-        for (shares, found) in outputs {
+    scan(program, &survey.files(program, questions.0.keys().copied()), &inspector, |outputs| {
+        for (_, (shares, found)) in outputs {
             tally.merge(found);
             for (launch, share) in shares {
                 let draft = drafts.entry(launch).or_default();
@@ -242,8 +249,7 @@ pub fn inspect(
                     .for_each(|(key, spans)| draft.spans.entry(key).or_default().extend(spans));
             }
         }
-        let whole = drafts
-            .extract_if(.., |&launch, draft| draft.files >= survey.launches[launch as usize].files.len());
+        let whole = drafts.extract_if(.., |&launch, draft| draft.files >= survey.of(launch).files.len());
         details.par_extend(
             whole.collect::<Vec<_>>().into_par_iter().map(|(launch, draft)| (launch, draft.finish())),
         );

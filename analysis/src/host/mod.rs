@@ -139,7 +139,7 @@ impl Tables {
 
 impl Timeline {
     pub fn load(program: &Program) -> Result<Self> {
-        let trace = program.trace;
+        let trace = &program.trace;
         let (failures, rest) = rayon::join(
             || trace.select(|call: &ApiCall| call.result != 0 && call.parent == 0),
             || Ok((trace.table()?, trace.table()?, trace.table()?, trace.table()?, trace.table()?)),

@@ -3,8 +3,6 @@
 //! An actor is a warp, a warp's queue of asynchronous operations, or an mbarrier. Its time counts its
 //! own steps. A view holds one time for each actor, and entries for single lanes only while they differ.
 
-use smallvec::SmallVec;
-
 /// An index into views. A cluster's warps come first.
 pub type Actor = u32;
 
@@ -28,7 +26,7 @@ impl Epoch {
 pub struct View {
     whole: Vec<u32>,
     /// Each is later than its actor's whole time, and one actor's never share a lane.
-    partial: SmallVec<[Epoch; 2]>,
+    partial: Vec<Epoch>,
 }
 
 impl View {
@@ -65,7 +63,9 @@ impl View {
         if time > self.whole(actor) {
             self.whole.resize(self.whole.len().max(actor as usize + 1), 0);
             self.whole[actor as usize] = time;
-            self.partial.retain(|own| own.actor != actor || own.time > time);
+            if !self.partial.is_empty() {
+                self.partial.retain(|own| own.actor != actor || own.time > time);
+            }
         }
     }
 
@@ -75,7 +75,7 @@ impl View {
         }
         let (mut covered, mut earliest) = (new.lanes, new.time);
         let raised = new.lanes;
-        self.partial.retain(|own| {
+        self.partial.retain_mut(|own| {
             if own.actor != new.actor {
                 return true;
             } else if own.time > new.time {
@@ -97,23 +97,45 @@ impl View {
         }
     }
 
+    #[inline(always)]
     pub fn join(&mut self, other: &Self) {
-        if !other.whole.is_empty() {
-            self.whole.resize(self.whole.len().max(other.whole.len()), 0);
-            self.whole.iter_mut().zip(&other.whole).for_each(|(own, time)| *own = (*own).max(*time));
-            let whole = &self.whole;
-            self.partial.retain(|own| whole.get(own.actor as usize).is_none_or(|&time| own.time > time));
+        if !other.is_empty() {
+            self.join_times(other);
         }
-        self.join_lanes(other);
+    }
+
+    fn join_times(&mut self, other: &Self) {
+        if self.is_empty() {
+            self.whole.extend(&other.whole);
+            return self.partial.extend(&other.partial);
+        }
+        self.whole.iter_mut().zip(&other.whole).for_each(|(own, time)| *own = (*own).max(*time));
+        self.whole.extend(other.whole.get(self.whole.len()..).unwrap_or_default());
+        let whole = &self.whole;
+        self.partial.retain(|own| whole.get(own.actor as usize).is_none_or(|&time| own.time > time));
+        // Most views that meet have come from the same one, and have the same entries.
+        if self.partial != other.partial {
+            self.join_lanes(other);
+        }
+    }
+
+    fn clear(&mut self) {
+        self.whole.clear();
+        self.partial.clear();
     }
 
     /// Forgets the whole times that `other` lacks. Single lanes are kept.
     pub fn meet(&mut self, other: &Self) {
-        (0..).zip(&mut self.whole).for_each(|(actor, own)| *own = (*own).min(other.whole(actor)));
+        self.whole.truncate(other.whole.len());
+        self.whole.iter_mut().zip(&other.whole).for_each(|(own, time)| *own = (*own).min(*time));
     }
 
     pub fn join_lanes(&mut self, other: &Self) {
-        other.partial.iter().for_each(|&epoch| self.raise(epoch));
+        for epoch in &other.partial {
+            if epoch.time > self.whole(epoch.actor) && !self.partial.contains(epoch) {
+                self.raise(*epoch);
+            }
+        }
     }
 }
 
@@ -136,6 +158,12 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// Forgets everything, and keeps its memory.
+    pub fn clear(&mut self) {
+        let Self { order, proxy, block, gpu, seen, acquired } = self;
+        [order, proxy, block, gpu, seen, acquired].into_iter().for_each(View::clear);
+    }
+
     pub fn join(&mut self, other: &Self) {
         self.order.join(&other.order);
         self.join_fenced(other);

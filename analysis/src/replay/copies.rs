@@ -58,8 +58,10 @@ impl Cluster<'_> {
         }
         let write = Access { writes: true, digest: digest(context.file, event), ..read };
         let address = SHARED | self.own_address(w, event.address);
-        let shape =
-            context.scratch.shapes.of_lanes(context.file, address, event.pattern, event.mask, event.size);
+        let shape = context
+            .scratch
+            .shapes
+            .shape_of_lanes(context.file, (address, event.pattern, event.mask, event.size));
         self.quiet.note_copy(context.file, event, write, address, shape);
         if self.quiet.is_skipping() {
             self.shadow.note_copy(address / LINE, shape, &write);
@@ -128,13 +130,10 @@ impl Cluster<'_> {
             };
             let (write, address) = (Access { writes: true, strength, ..read }, SHARED | there(event.address));
             if by_lanes {
-                let shape = context.scratch.shapes.of_lanes(
-                    context.file,
-                    address,
-                    event.pattern,
-                    event.mask,
-                    event.size,
-                );
+                let shape = context
+                    .scratch
+                    .shapes
+                    .of_lanes(context.file, (address, event.pattern, event.mask, event.size));
                 self.touch_as_lanes(w, event, address / LINE, shape, &write);
             } else if let Some(bytes) = footprint {
                 self.touch_range(context, address, bytes as u32, &write, &clock);
@@ -186,6 +185,6 @@ impl Cluster<'_> {
             .scratch
             .shapes
             .of_spans((u32::MAX, start as u32, size), || [Span::new(start, size.into())]);
-        self.touch_as_one(address / LINE, &shape, access, clock);
+        self.touch_tile(address / LINE, shape, access, clock);
     }
 }

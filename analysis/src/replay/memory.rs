@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use warptrace_sass::Scope;
 use warptrace_schema::{Event, Kind, flags};
 
-use super::pieces::{self, LINE, Piece};
+use super::pieces::{self, LINE, Piece, Shape};
 use super::shadow::{Access, Agent, SHARED, Strength, Viewer};
 use super::{Cluster, Context};
 use crate::access::{self, Global, used_bytes};
@@ -164,13 +164,10 @@ impl Cluster<'_> {
         }
         let by_lanes = matches!(access.agent, Agent::Thread | Agent::Copy);
         let mut pieces = if by_lanes {
-            let shape = context.scratch.shapes.of_lanes(
-                context.file,
-                operand.address,
-                operand.pattern,
-                operand.mask,
-                operand.size,
-            );
+            let shape = context
+                .scratch
+                .shapes
+                .of_lanes(context.file, (operand.address, operand.pattern, operand.mask, operand.size));
             shape
                 .iter()
                 .map(|(line, piece)| (line.wrapping_add((operand.address / LINE) as i64), *piece))
@@ -204,7 +201,7 @@ impl Cluster<'_> {
     ) {
         if self.watch.is_none() {
             let shape =
-                context.scratch.shapes.of_lanes(context.file, address, event.pattern, event.mask, size);
+                context.scratch.shapes.of_lanes(context.file, (address, event.pattern, event.mask, size));
             self.touch_as_lanes(w, event, address / LINE, shape, access);
         }
     }
@@ -220,12 +217,21 @@ impl Cluster<'_> {
     ) {
         let (warp, mut found) = (&self.warps[w], Vec::new());
         let own = Some((warp.actor, warp.synced));
-        let viewers: SmallVec<[_; 2]> = warp
-            .clocks(event.mask)
-            .map(|(lanes, clock)| Viewer { clock, lanes, own, copied: warp.copied })
-            .collect();
-        self.shadow.access(first_line, pieces, access, &viewers, &mut found);
-        drop(viewers);
+        let mut viewers =
+            warp.clocks(event.mask).map(|(lanes, clock)| Viewer { clock, lanes, own, copied: warp.copied });
+        if warp.groups.len() == 1 {
+            self.shadow.access(first_line, pieces, access, viewers.next().as_slice(), &mut found);
+            drop(viewers);
+        } else {
+            self.shadow.access(
+                first_line,
+                pieces,
+                access,
+                &viewers.collect::<SmallVec<[_; 4]>>(),
+                &mut found,
+            );
+        }
+
         self.after_access(first_line, pieces, access, found);
         if access.writes
             && access.agent == Agent::Thread
@@ -245,14 +251,21 @@ impl Cluster<'_> {
         clock: &super::Clock,
     ) {
         let mut found = Vec::new();
-        self.shadow.access(
-            first_line,
-            pieces,
-            access,
-            &[Viewer { clock, lanes: u32::MAX, own: None, copied: Default::default() }],
-            &mut found,
-        );
+        self.shadow.access(first_line, pieces, access, &[Viewer::of(clock)], &mut found);
         self.after_access(first_line, pieces, access, found);
+    }
+
+    /// Likewise, for an asynchronous operation on shared memory.
+    pub(super) fn touch_tile(
+        &mut self,
+        first_line: u64,
+        shape: &Shape,
+        access: &Access,
+        clock: &super::Clock,
+    ) {
+        let mut found = Vec::new();
+        self.shadow.access_tile(first_line, shape, access, &[Viewer::of(clock)], &mut found);
+        self.after_access(first_line, shape, access, found);
     }
 
     fn after_access(

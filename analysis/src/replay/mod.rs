@@ -16,6 +16,7 @@ mod copies;
 pub mod flags;
 pub mod groups;
 mod hang;
+mod lines;
 mod mbarrier;
 mod memory;
 pub mod phases;
@@ -25,6 +26,7 @@ mod reductions;
 mod schedule;
 pub mod shadow;
 pub mod silent;
+mod tiles;
 pub mod warp;
 mod wgmma;
 
@@ -48,6 +50,9 @@ pub struct Scratch {
     pub steps: silent::Cache,
     /// The hashes of stretches between two barriers that were found clean.
     clean: FxHashSet<u128>,
+    /// Memory that is used again.
+    clock: Clock,
+    lines: lines::Lines,
 }
 
 /// What a step needs beside the cluster.

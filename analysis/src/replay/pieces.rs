@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use warptrace_schema::lanes;
 
-use crate::ranges::Span;
-use crate::scan::File;
+use crate::ranges::{ByteSet, Span};
+use crate::scan::{File, mix};
 
 pub const LINE: u64 = 128;
 
@@ -97,49 +97,88 @@ pub fn of_spans(spans: impl IntoIterator<Item = Span>) -> Vec<(i64, Piece)> {
 }
 
 /// Shapes that have been cut before.
-#[derive(Default)]
 pub struct Shapes {
-    by_lanes: FxHashMap<(u64, u32, u8, u8), Shape>,
+    by_lanes: FxHashMap<u64, Shape>,
     by_origin: FxHashMap<(u32, u32, u32), Shape>,
+    /// The keys of shapes that came up once. Scattered ones never come again, and are not worth keeping.
+    met: Box<[u64; Self::MOST]>,
+    latest: Vec<(i64, Piece)>,
+}
+
+impl Default for Shapes {
+    fn default() -> Self {
+        let (by_lanes, by_origin, latest) = Default::default();
+        Self { by_lanes, by_origin, met: Box::new([0; Self::MOST]), latest }
+    }
+}
+
+/// An operand of lanes: its address, pattern, mask and size.
+pub type Lanes = (u64, u32, u32, u32);
+
+#[inline(always)]
+fn key(file: &File, (address, pattern, mask, size): Lanes) -> u64 {
+    mix(file.spread(pattern).hash, u64::from(mask) << 32 | (address % LINE) << 24 | u64::from(size))
+}
+
+/// An access that is misaligned, and faults, is cut off at the end of its line.
+fn cut(file: &File, (address, pattern, mask, size): Lanes, pieces: &mut Vec<(i64, Piece)>) {
+    let (size, mut places) = (size.min(LINE as u32) as u8, [u8::MAX; 256]);
+    let ones = bits(0, size.into());
+    pieces.clear();
+    for (lane, at) in file.addresses(address % LINE, pattern, if size == 0 { 0 } else { mask }) {
+        let line = (at as i64).div_euclid(LINE as i64);
+        let place = &mut places[line as u8 as usize];
+        if pieces.get(usize::from(*place)).is_none_or(|piece| piece.0 != line) {
+            let known = (*place != u8::MAX).then(|| pieces.iter().position(|piece| piece.0 == line));
+            *place = known.flatten().unwrap_or_else(|| {
+                pieces.push((line, Piece { size, ..Piece::EMPTY }));
+                pieces.len() - 1
+            }) as u8;
+        }
+        let (piece, bytes) = (&mut pieces[usize::from(*place)].1, ones << (at % LINE));
+        piece.collides |= piece.bytes() & bytes != 0;
+        piece.set_bytes(piece.bytes() | bytes);
+        piece.offsets[lane] = (at % LINE) as u8;
+        piece.lanes |= 1 << lane;
+    }
 }
 
 impl Shapes {
     const MOST: usize = 1 << 12;
 
-    /// The pieces of an operand, counted from the line of `address`. An access that is misaligned, and
-    /// faults, is cut off at the end of its line.
-    pub fn of_lanes(&mut self, file: &File, address: u64, pattern: u32, mask: u32, size: u32) -> &Shape {
+    /// The pieces of an operand, counted from the line of its address.
+    #[inline]
+    pub fn of_lanes(&mut self, file: &File, operand: Lanes) -> &[(i64, Piece)] {
+        let key = key(file, operand);
+        if std::mem::replace(&mut self.met[key as usize % Self::MOST], key) == key
+            || self.by_lanes.contains_key(&key)
+        {
+            return self.shape_of_lanes(file, operand);
+        }
+        cut(file, operand, &mut self.latest);
+        &self.latest
+    }
+
+    /// Likewise, to be kept.
+    pub fn shape_of_lanes(&mut self, file: &File, operand: Lanes) -> &Shape {
         if self.by_lanes.len() > Self::MOST {
             self.by_lanes.clear();
         }
-        let (start, size) = (address % LINE, size.min(LINE as u32) as u8);
-        self.by_lanes.entry((file.spread(pattern).hash, mask, start as u8, size)).or_insert_with(|| {
-            let mut pieces: Vec<(i64, Piece)> = Vec::new();
-            for (lane, at) in file.addresses(start, pattern, if size == 0 { 0 } else { mask }) {
-                let line = (at as i64).div_euclid(LINE as i64);
-                let index = pieces.iter().rposition(|piece| piece.0 == line).unwrap_or_else(|| {
-                    pieces.push((line, Piece { size, ..Piece::EMPTY }));
-                    pieces.len() - 1
-                });
-                let (piece, bytes) = (&mut pieces[index].1, bits(at % LINE, size.into()));
-                piece.collides |= piece.bytes() & bytes != 0;
-                piece.set_bytes(piece.bytes() | bytes);
-                piece.offsets[lane] = (at % LINE) as u8;
-                piece.lanes |= 1 << lane;
-            }
-            pieces.into()
+        self.by_lanes.entry(key(file, operand)).or_insert_with(|| {
+            cut(file, operand, &mut self.latest);
+            self.latest[..].into()
         })
     }
 
-    /// The pieces of spans that `key` stands for.
+    /// The pieces of spans that `key` stands for, in order.
     pub fn of_spans<I: IntoIterator<Item = Span>>(
         &mut self,
         key: (u32, u32, u32),
         spans: impl FnOnce() -> I,
-    ) -> Shape {
+    ) -> &Shape {
         if self.by_origin.len() > Self::MOST {
             self.by_origin.clear();
         }
-        self.by_origin.entry(key).or_insert_with(|| of_spans(spans()).into()).clone()
+        self.by_origin.entry(key).or_insert_with(|| of_spans(ByteSet::from_iter(spans()).into_spans()).into())
     }
 }

@@ -18,6 +18,17 @@ pub type Queues<'a> = SmallVec<[&'a [Event]; 32]>;
 
 impl Cluster<'_> {
     pub fn run(&mut self, chunk: Chunk, scratch: &mut Scratch) {
+        if self.shadow.lines.is_new() {
+            std::mem::swap(&mut self.shadow.lines, &mut scratch.lines);
+        }
+        self.run_rows(chunk, scratch);
+        if self.is_finished() {
+            scratch.lines = std::mem::take(&mut self.shadow.lines);
+            scratch.lines.reset();
+        }
+    }
+
+    fn run_rows(&mut self, chunk: Chunk, scratch: &mut Scratch) {
         let context = &mut Context { file: chunk.file, scratch };
         let mut queues: Queues = SmallVec::from_elem(&[][..], self.warps.len());
         let mut turns = Vec::new();

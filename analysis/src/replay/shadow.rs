@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use warptrace_schema::lanes;
 
 use super::clock::{Actor, Clock, Epoch};
-use super::pieces::{LINE, Piece};
+use super::lines::{Line, Lines};
+use super::pieces::{LINE, Piece, Shape};
+use super::tiles::{Kept, Tile, Tiles};
 use crate::program::SiteId;
 
 /// Set in the addresses of shared memory, which then cannot meet global ones.
@@ -61,14 +62,6 @@ pub struct Entry {
     pub after_copy: bool,
 }
 
-#[derive(Default)]
-struct Line {
-    /// Weak reads; weak writes; strong accesses.
-    lists: [Vec<Entry>; 3],
-    generation: u32,
-    first_copy: Option<Epoch>,
-}
-
 /// From where an access looks at the earlier ones.
 pub struct Viewer<'a> {
     pub clock: &'a Clock,
@@ -94,7 +87,8 @@ pub struct Conflict {
 
 #[derive(Default)]
 pub struct Shadow {
-    lines: FxHashMap<u64, Line>,
+    pub lines: Lines,
+    tiles: Tiles,
     /// What all threads know, and how often that has changed.
     floor: Arc<Clock>,
     generation: u32,
@@ -131,8 +125,31 @@ impl Access {
     }
 }
 
+impl Line {
+    /// Whether a read with these views knows of a completed copy into it.
+    #[inline(always)]
+    fn is_fed(&self, viewers: &[Viewer]) -> bool {
+        let knows = |copy, viewer: &Viewer| viewer.clock.order.known(copy) | viewer.copied.covers(copy) != 0;
+        self.first_copy.is_some_and(|copy| viewers.iter().any(|viewer| knows(copy, viewer)))
+    }
+}
+
+impl<'a> Viewer<'a> {
+    /// For an access that belongs to no lane.
+    pub fn of(clock: &'a Clock) -> Self {
+        Self { clock, lanes: u32::MAX, own: None, copied: Epoch::default() }
+    }
+
+    /// Whether all its lanes know all that an actor had done by some time.
+    #[inline(always)]
+    fn knows(&self, actor: Actor, time: u32) -> bool {
+        self.clock.order.whole(actor) >= time || self.own.is_some_and(|own| own.0 == actor && own.1 >= time)
+    }
+}
+
 impl Shadow {
     pub fn set_floor(&mut self, floor: Arc<Clock>) {
+        self.tiles.retain(|tile| floor.order.whole(tile.access.actor) < tile.access.time);
         (self.floor, self.generation) = (floor, self.generation + 1);
     }
 
@@ -142,27 +159,33 @@ impl Shadow {
 
     /// Lets go of every access.
     pub fn clear(&mut self) {
-        self.lines.values_mut().flat_map(|line| &mut line.lists).for_each(Vec::clear);
+        self.lines.clear_accesses();
+        self.tiles.retain(|_| false);
     }
 
     /// Keeps an access that is known to race with nothing.
     pub fn restore(&mut self, first_line: u64, pieces: &[(i64, Piece)], access: &Access) {
         for &(offset, piece) in pieces {
-            let line = self.lines.entry(first_line.wrapping_add_signed(offset)).or_default();
-            line.lists[access.list()].push(Entry { piece, access: *access, after_copy: false });
+            let index = first_line.wrapping_add_signed(offset);
+            self.lines.entry(index).lists[access.list()].keep(Entry {
+                piece,
+                access: *access,
+                after_copy: false,
+            });
+            self.lines.mark(index, [true; 2]);
         }
     }
 
     /// Whether a strong access to this byte is kept.
     pub fn has_strong(&self, address: u64) -> bool {
-        let strong = self.lines.get(&(address / LINE)).map_or(&[][..], |line| &line.lists[2]);
+        let strong = self.lines.get(address / LINE).map_or(&[][..], |line| &line.lists[2].entries);
         strong.iter().any(|entry| entry.piece.bytes() >> (address % LINE) & 1 == 1)
     }
 
     /// Notes a copy into these lines, which need not be checked.
     pub fn note_copy(&mut self, first_line: u64, pieces: &[(i64, Piece)], access: &Access) {
         for (offset, piece) in pieces {
-            let line = self.lines.entry(first_line.wrapping_add_signed(*offset)).or_default();
+            let line = self.lines.entry(first_line.wrapping_add_signed(*offset));
             line.first_copy.get_or_insert(access.epoch(piece.lanes));
         }
     }
@@ -176,12 +199,100 @@ impl Shadow {
         viewers: &[Viewer],
         found: &mut Vec<Conflict>,
     ) {
+        self.compare_with_tiles(first_line, pieces, access, viewers, found);
+        self.visit_lines::<true>(first_line, pieces, access, viewers, found);
+    }
+
+    /// Likewise, for an asynchronous operation on pieces that are in order.
+    pub fn access_tile(
+        &mut self,
+        first_line: u64,
+        shape: &Shape,
+        access: &Access,
+        viewers: &[Viewer],
+        found: &mut Vec<Conflict>,
+    ) {
+        let Some(mut tile) =
+            Tile::new(first_line, shape, *access).filter(|_| access.strength == Strength::Weak)
+        else {
+            return self.access(first_line, shape, access, viewers, found);
+        };
+        let [first, last] = tile.ends;
+        tile.after_copy = !access.writes && self.lines.get(first).is_some_and(|line| line.is_fed(viewers));
+        self.compare_tiles_within(tile.ends, first_line, shape, access, viewers, found);
+        match self.tiles.keep(tile) {
+            Kept::No => self.visit_lines::<true>(first_line, shape, access, viewers, found),
+            Kept::Again | Kept::New if self.lines.may_hold(first, last, !access.writes) => {
+                self.visit_lines::<false>(first_line, shape, access, viewers, found)
+            }
+            Kept::New if access.writes => self.note_copy(first_line, shape, access),
+            Kept::Again | Kept::New => {}
+        }
+    }
+
+    #[inline(always)]
+    fn compare_with_tiles(
+        &self,
+        first_line: u64,
+        pieces: &[(i64, Piece)],
+        access: &Access,
+        viewers: &[Viewer],
+        found: &mut Vec<Conflict>,
+    ) {
+        if self.tiles.has_rivals(access.writes) {
+            let lines = pieces.iter().map(|piece| first_line.wrapping_add_signed(piece.0));
+            let ends = lines.fold([u64::MAX, 0], |[first, last], line| [first.min(line), last.max(line)]);
+            self.compare_tiles_within(ends, first_line, pieces, access, viewers, found);
+        }
+    }
+
+    fn compare_tiles_within(
+        &self,
+        ends: [u64; 2],
+        first_line: u64,
+        pieces: &[(i64, Piece)],
+        access: &Access,
+        viewers: &[Viewer],
+        found: &mut Vec<Conflict>,
+    ) {
+        self.tiles.rivals(access.writes, ends, |tile| {
+            if viewers.iter().all(|viewer| viewer.knows(tile.access.actor, tile.access.time))
+                || found.iter().any(|known| known.old.access.site == tile.access.site)
+            {
+                return;
+            }
+            found.extend(pieces.iter().find_map(|(offset, piece)| {
+                let index = first_line.wrapping_add_signed(*offset);
+                let shared = tile.piece(index).filter(|old| old.bytes() & piece.bytes() != 0)?;
+                let old = Entry { piece: shared, access: tile.access, after_copy: tile.after_copy };
+                let (old_lanes, new_lanes, bytes) =
+                    viewers.iter().find_map(|viewer| unordered(&old, piece, viewer))?;
+                let after_copy =
+                    !access.writes && self.lines.get(index).is_some_and(|line| line.is_fed(viewers));
+                let (new, address) =
+                    (Entry { piece: *piece, access: *access, after_copy }, address_of(index, bytes));
+                Some(Conflict { old, old_lanes, new, new_lanes, address, unfenced: false })
+            }));
+        });
+    }
+
+    /// Compares an access with what its lines hold and, if it `KEEPS`, adds it to them.
+    fn visit_lines<const KEEPS: bool>(
+        &mut self,
+        first_line: u64,
+        pieces: &[(i64, Piece)],
+        access: &Access,
+        viewers: &[Viewer],
+        found: &mut Vec<Conflict>,
+    ) {
         let reads_by_proxy =
             self.tracks_proxy && !access.writes && matches!(access.agent, Agent::Bulk | Agent::Wgmma);
+        // Such an access has business with a thread's writes even if it is ordered after them.
+        let crosses_proxy = reads_by_proxy || (self.tracks_proxy && access.is_copy_into());
         self.has_narrow |= access.strength == Strength::Block;
         for (offset, piece) in pieces {
             let index = first_line.wrapping_add_signed(*offset);
-            let line = self.lines.entry(index).or_default();
+            let line = self.lines.entry(index);
             let by_proxy = self.tracks_proxy && index.wrapping_mul(LINE) & SHARED != 0;
             if std::mem::replace(&mut line.generation, self.generation) != self.generation {
                 let floor = &self.floor;
@@ -196,64 +307,71 @@ impl Shadow {
                     });
                 });
             }
-            let fed = |copy| {
-                viewers.iter().any(|viewer| viewer.clock.order.known(copy) | viewer.copied.covers(copy) != 0)
-            };
-            let new = Entry {
-                piece: *piece,
-                access: *access,
-                after_copy: !access.writes && line.first_copy.is_some_and(fed),
-            };
+            let new =
+                Entry { piece: *piece, access: *access, after_copy: !access.writes && line.is_fed(viewers) };
             let lists = usize::from(!access.writes)
                 ..if access.strength == Strength::Strong && !self.has_narrow { 2 } else { 3 };
-            for old in line.lists[lists].iter_mut().flatten() {
-                let common = old.piece.bytes() & piece.bytes();
-                if common == 0 || !old.access.conflicts(access, self.warps_per_block) {
+            for list in &mut line.lists[lists] {
+                let is_known = |(actor, time)| viewers.iter().all(|viewer| viewer.knows(actor, time));
+                if list.bytes & piece.bytes() == 0 || (!crosses_proxy && list.author.is_some_and(is_known)) {
                     continue;
                 }
-                let mut conflict = viewers
-                    .iter()
-                    .find_map(|viewer| unordered(old, piece, viewer))
-                    .map(|lanes| (lanes, false));
-                if conflict.is_some() && access.digest != 0 && access.digest == old.access.digest {
-                    (conflict, self.compared_values) = (None, true);
-                }
-                if by_proxy && old.access.writes && old.access.agent == Agent::Thread && !old.after_copy {
-                    old.after_copy = access.is_copy_into();
-                    if conflict.is_none() && reads_by_proxy {
-                        let writers = old.access.epoch(old.piece.lanes_at(common));
-                        let unfenced = writers.lanes & !viewers[0].clock.proxy.known(writers);
-                        conflict = (unfenced != 0)
-                            .then_some(((unfenced & unfenced.wrapping_neg(), 0, common), true));
+                for old in &mut list.entries {
+                    let common = old.piece.bytes() & piece.bytes();
+                    if common == 0 || !old.access.conflicts(access, self.warps_per_block) {
+                        continue;
                     }
-                }
-                if let Some(((old_lanes, new_lanes, bytes), unfenced)) = conflict
-                    && found.iter().all(|known| known.old.access.site != old.access.site)
-                {
-                    let address = index.wrapping_mul(LINE) + u64::from(bytes.trailing_zeros());
-                    found.push(Conflict { old: *old, old_lanes, new, new_lanes, address, unfenced });
+                    let mut conflict = viewers
+                        .iter()
+                        .find_map(|viewer| unordered(old, piece, viewer))
+                        .map(|lanes| (lanes, false));
+                    if conflict.is_some() && access.digest != 0 && access.digest == old.access.digest {
+                        (conflict, self.compared_values) = (None, true);
+                    }
+                    if by_proxy && old.access.writes && old.access.agent == Agent::Thread && !old.after_copy {
+                        old.after_copy = access.is_copy_into();
+                        if conflict.is_none() && reads_by_proxy {
+                            let writers = old.access.epoch(old.piece.lanes_at(common));
+                            let unfenced = writers.lanes & !viewers[0].clock.proxy.known(writers);
+                            conflict = (unfenced != 0)
+                                .then_some(((unfenced & unfenced.wrapping_neg(), 0, common), true));
+                        }
+                    }
+                    if let Some(((old_lanes, new_lanes, bytes), unfenced)) = conflict
+                        && found.iter().all(|known| known.old.access.site != old.access.site)
+                    {
+                        let address = address_of(index, bytes);
+                        found.push(Conflict { old: *old, old_lanes, new, new_lanes, address, unfenced });
+                    }
                 }
             }
             if access.is_copy_into() {
                 line.first_copy.get_or_insert(access.epoch(piece.lanes));
             }
-            keep(&mut line.lists[access.list()], new);
+            if KEEPS {
+                line.lists[access.list()].keep(new);
+            }
+            let holds = line.holds();
+            self.lines.mark(index, holds);
         }
     }
+}
+
+/// The first of some bytes of a line.
+fn address_of(line: u64, bytes: u128) -> u64 {
+    line.wrapping_mul(LINE) + u64::from(bytes.trailing_zeros())
 }
 
 /// A lane of `old` and one of the viewer's that share bytes and are not ordered, and those bytes.
 #[inline(always)]
 fn unordered(old: &Entry, new: &Piece, viewer: &Viewer) -> Option<(u32, u32, u128)> {
-    if viewer.clock.order.whole(old.access.actor) >= old.access.time {
+    if viewer.knows(old.access.actor, old.access.time) {
         return None;
     }
     let warp = viewer.own.filter(|own| own.0 == old.access.actor);
     // The lanes that come after their own part in the old access.
     let own = if warp.is_some() { u32::MAX } else { viewer.copied.covers(old.access.epoch(old.piece.lanes)) };
-    if warp.is_some_and(|(_, synced)| old.access.time <= synced)
-        || (old.piece.lanes & !own == 0 && old.piece.is_private_like(new))
-    {
+    if old.piece.lanes & !own == 0 && old.piece.is_private_like(new) {
         return None;
     }
     let unknown = old.piece.lanes & !viewer.clock.order.known(old.access.epoch(old.piece.lanes));
@@ -266,34 +384,4 @@ fn unordered(old: &Entry, new: &Piece, viewer: &Viewer) -> Option<(u32, u32, u12
         let other = lanes(others).next()?;
         Some((1 << lane, 1 << other, bytes & new.bytes_of(other)))
     })
-}
-
-/// Adds an entry in place of one that it repeats. Scattered accesses seldom repeat as a whole, so a
-/// list that has doubled is thinned lane by lane.
-#[inline(always)]
-fn keep(list: &mut Vec<Entry>, new: Entry) {
-    const RECENT: usize = 96;
-    let same_source =
-        |a: &Entry, b: &Entry| a.access.site == b.access.site && a.access.actor == b.access.actor;
-    if let Some(old) =
-        list.iter_mut().rev().take(RECENT).find(|old| same_source(old, &new) && old.piece == new.piece)
-    {
-        *old = new;
-        return;
-    }
-    if list.len() >= RECENT && list.len() == list.capacity() {
-        list.sort_by_key(|entry| (entry.access.site, entry.access.actor, entry.access.time));
-        for entries in list.chunk_by_mut(same_source) {
-            for newest in (1..entries.len()).rev() {
-                let (older, [newer, ..]) = entries.split_at_mut(newest) else { continue };
-                older
-                    .iter_mut()
-                    .filter(|_| newer.piece.lanes != 0)
-                    .for_each(|old| old.piece.remove_repeated(&newer.piece));
-            }
-        }
-        list.retain(|entry| entry.piece.lanes != 0);
-        list.reserve(list.len());
-    }
-    list.push(new);
 }

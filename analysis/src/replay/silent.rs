@@ -23,11 +23,18 @@ pub struct Steps {
 }
 
 #[derive(Default)]
-pub struct Cache(FxHashMap<(SiteId, SiteId), Steps>);
+pub struct Cache(FxHashMap<u64, Steps>);
 
 impl Cache {
+    #[inline(always)]
     pub fn between(&mut self, program: &Program, from: SiteId, to: SiteId) -> Steps {
-        *self.0.entry((from, to)).or_insert_with(|| {
+        let key = u64::from(from) << 32 | u64::from(to);
+        self.0.get(&key).copied().unwrap_or_else(|| self.decode(program, key, from, to))
+    }
+
+    #[cold]
+    fn decode(&mut self, program: &Program, key: u64, from: SiteId, to: SiteId) -> Steps {
+        *self.0.entry(key).or_insert_with(|| {
             let (before, after) = (&program.site(from & !ENTRY).row, program.site(to));
             let mut steps = Steps::default();
             if before.kernel != after.row.kernel {

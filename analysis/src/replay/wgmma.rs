@@ -20,6 +20,7 @@ use crate::ranges::Span;
 const MOST_GROUPS: usize = 16;
 
 /// An operation that not all four warps have issued.
+#[derive(Default)]
 struct Issuing {
     issued: u32,
     /// What any of them knew, and what all of them did.
@@ -34,7 +35,9 @@ pub struct Warpgroup {
     /// How many operations each warp has issued, and that count at each of its commits.
     counts: [u32; 4],
     commits: [VecDeque<u32>; 4],
-    issuing: VecDeque<Issuing>,
+    issuing: VecDeque<Box<Issuing>>,
+    /// The memory of one that is issued, for the next.
+    spare: VecDeque<Box<Issuing>>,
     /// How many all four have issued, and what those that end a group knew.
     issued: u32,
     groups: VecDeque<(u32, Clock)>,
@@ -58,7 +61,9 @@ impl Cluster<'_> {
     pub(super) fn wgmma(&mut self, context: &mut Context, w: usize, event: &Event) {
         let (index, member) = self.warpgroup(w);
         self.warps[w].converge(event.mask);
-        let (group, clock) = (&mut self.warpgroups[index], self.warps[w].released(event.mask));
+        let (group, clock) = (&mut self.warpgroups[index], &mut context.scratch.clock);
+        clock.clear();
+        self.warps[w].release(event.mask, clock);
         group.counts[member] += 1;
         let (count, commits) = (group.counts[member], event.flags & flags::COMMITS != 0);
         if commits {
@@ -72,26 +77,30 @@ impl Cluster<'_> {
         let Some(place) = count.checked_sub(group.issued + 1) else { return };
         if let Some(operation) = group.issuing.get_mut(place as usize) {
             operation.issued += 1;
-            operation.any.join(&clock);
+            operation.any.join(clock);
             operation.all.order.meet(&clock.order);
         } else {
-            let all = Clock { order: clock.order.clone(), ..Clock::default() };
-            group.issuing.push_back(Issuing { issued: 1, any: clock, all });
+            let mut operation = group.spare.pop_back().unwrap_or_default();
+            operation.issued = 1;
+            [&mut operation.any, &mut operation.all].into_iter().for_each(Clock::clear);
+            operation.any.join(clock);
+            operation.all.order.join(&clock.order);
+            group.issuing.push_back(operation);
         }
-        let Some(Issuing { mut any, mut all, .. }) =
-            group.issuing.pop_front_if(|operation| operation.issued == 4)
-        else {
+        let Some(mut operation) = group.issuing.pop_front_if(|operation| operation.issued == 4) else {
             return;
         };
+        let Issuing { any, all, .. } = &mut *operation;
+
         group.issued += 1;
 
         if event.flags & flags::SKIPPED == 0 && self.watch.is_none() {
             let (access, tiles) =
                 (self.async_access(w, event, Agent::Wgmma, actor, count), self.program.wgmma(event.site));
             all.order.join_lanes(&any.order);
-            all.proxy = any.proxy.clone();
-            let a = (event.address, event.size, tiles.and_then(|tiles| tiles.a.as_ref()), &any);
-            let b = (event.address2, event.value, tiles.and_then(|tiles| tiles.b.as_ref()), &all);
+            all.proxy.join(&any.proxy);
+            let a = (event.address, event.size, tiles.and_then(|tiles| tiles.a.as_ref()), &*any);
+            let b = (event.address2, event.value, tiles.and_then(|tiles| tiles.b.as_ref()), &*all);
             let mut exact = true;
             for (operand, (address, _, tile, clock)) in
                 [a, b].into_iter().enumerate().filter(|(_, operand)| operand.1 != 0)
@@ -102,9 +111,9 @@ impl Cluster<'_> {
                     let ranges = tile.map_or_else(Vec::new, |tile| tile.ranges(start));
                     ranges.into_iter().map(|range| Span { start: range.start.into(), end: range.end.into() })
                 });
-                self.touch_as_one(
+                self.touch_tile(
                     (SHARED | self.own_address(w, 0)) / super::pieces::LINE,
-                    &shape,
+                    shape,
                     &access,
                     clock,
                 );
@@ -120,9 +129,10 @@ impl Cluster<'_> {
             }
             any.order.raise_whole(actor, count);
             let groups = &mut self.warpgroups[index].groups;
-            groups.push_front((count, any));
-            groups.truncate(2 * MOST_GROUPS);
+            let oldest = (groups.len() >= 2 * MOST_GROUPS).then(|| groups.pop_back()).flatten();
+            groups.push_front((count, std::mem::replace(any, oldest.unwrap_or_default().1)));
         }
+        self.warpgroups[index].spare.push_back(operation);
         self.wake_warpgroup(index);
     }
 

@@ -78,6 +78,20 @@ impl Channel {
         self.ended.store(true, Relaxed);
     }
 
+    /// Ends this process if the record process has died, since nothing would wait for it or stop it.
+    pub fn follow_recorder(&self) {
+        let status = format!("/proc/{}/stat", self.welcome.recorder);
+        let is_dead = |stat: String| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z'));
+        // Its socket closes a moment before it is seen to be gone.
+        for _ in 0..100 {
+            if std::fs::read_to_string(&status).map_or(true, is_dead) {
+                // SAFETY: the call takes no pointer.
+                unsafe { libc::raise(libc::SIGKILL) };
+            }
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    }
+
     /// The record process takes the socket's closing for the end of this process, so a child must not hold it.
     pub fn close_in_child(&self) {
         if !self.ended.swap(true, Relaxed) {

@@ -19,8 +19,10 @@ struct Kernel {
 pub struct Kernels {
     by_function: FxHashMap<u64, Kernel>,
     announced: u32,
-    /// The launches so far that the name filters accept.
+    /// The launches so far that the filters on names and ranges accept.
     accepted: u64,
+    /// The NVTX ranges that were asked about last, and the answer.
+    range: Option<(String, bool)>,
     tags: u64,
 }
 
@@ -36,27 +38,36 @@ impl Kernels {
     }
 }
 
+/// pytest keeps the running test's id in a variable, followed by the stage that it is in.
+fn running_test() -> String {
+    let test = std::env::var_os("PYTEST_CURRENT_TEST").unwrap_or_default().to_string_lossy().into_owned();
+    test.rsplit_once(" (").map_or("", |(id, _)| id).into()
+}
+
 impl Library {
     /// `node` is 0 for a launch that is not from a graph.
     pub fn launch(&self, thread: &mut Thread, launch: &sys::Launch, name: &CStr, node: u64) {
         let mut kernels = self.kernels.lock().unwrap();
-        let Kernels { by_function, announced, accepted, .. } = &mut *kernels;
+        let Kernels { by_function, announced, accepted, range, .. } = &mut *kernels;
         let kernel = by_function.entry(launch.function).or_insert_with(|| {
             *announced += 1;
             Kernel { id: *announced - 1, module: launch.module, plan: self.plan(thread, launch, name) }
         });
-        let (wanted, welcome) = (kernel.plan.wanted, &self.channel.welcome);
+        let (wanted, welcome, nvtx) = (kernel.plan.wanted, &self.channel.welcome, crate::nvtx::path());
+        if welcome.filters_ranges && range.as_ref().is_none_or(|range| range.0 != nvtx) {
+            let answer = self.channel.ask(&Message::NeedRange(nvtx.clone()));
+            *range = Some((nvtx.clone(), answer.is_some_and(|answer| answer.0)));
+        }
+        let chosen = wanted && range.as_ref().is_none_or(|range| range.1);
         let recorded =
-            wanted && accepted.checked_sub(welcome.launch_skip).is_some_and(|n| n < welcome.launch_count);
-        *accepted += u64::from(wanted);
+            chosen && accepted.checked_sub(welcome.launch_skip).is_some_and(|n| n < welcome.launch_count);
+        *accepted += u64::from(chosen);
 
         let (seq, call, stack) = self.origin(thread);
         let details = thread.driver_call().and_then(|call| call.params.launch(call.name));
         let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (launch.grid, launch.block);
         let [cluster_x, cluster_y, cluster_z] = launch.cluster.map(|blocks| blocks.max(1));
         let row = Launch {
-            nvtx: String::new(),
-            test: String::new(),
             id: 0,
             process: 0,
             seq,
@@ -84,6 +95,8 @@ impl Library {
                 .map(|details| details.pack(&kernel.plan.params))
                 .unwrap_or_default(),
             recorded,
+            nvtx,
+            test: running_test(),
         };
         // A graph's nodes of one function share their callback data, so all get the graph's tag, and
         // the record process drops the rows of those that are skipped.

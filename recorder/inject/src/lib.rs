@@ -11,6 +11,7 @@ mod context;
 mod driver;
 mod graph;
 mod launch;
+mod nvtx;
 mod params;
 mod resources;
 mod sanitizer;
@@ -83,6 +84,7 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     std::thread::Builder::new().name("warptrace".into()).spawn(|| {
         library.channel.await_end();
         library.contexts.abandon();
+        library.channel.follow_recorder();
     })?;
     library.sanitizer.subscribe(callback).inspect_err(|cause| {
         library

@@ -45,6 +45,8 @@ pub enum Message {
     NeedRings { gpu: String, driver: Version },
     /// Announces the next kernel, counted from 0, and asks for its [`KernelPlan`].
     NeedPlan { module: u64, symbol: String, pc: u64, barrier_count: u32 },
+    /// Asks whether launches in these NVTX ranges are wanted.
+    NeedRange(String),
     /// Where a separately compiled function lies.
     Function { module: u64, symbol: String, pc: u64 },
 }
@@ -76,6 +78,10 @@ pub struct Welcome {
     pub launch_skip: u64,
     /// How many are recorded after them.
     pub launch_count: u64,
+    /// Whether only the launches in some NVTX ranges are wanted.
+    pub filters_ranges: bool,
+    /// The id of the record process.
+    pub recorder: u32,
 }
 
 /// The compiled device patches; empty if they could not be compiled.

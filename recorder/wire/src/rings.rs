@@ -104,6 +104,29 @@ impl Ring<'_> {
         (second >> 63 == 0).then(|| [first.load(Relaxed), second])
     }
 
+    /// Adds the written pieces from `position` on to `pieces`, as far as the first that is not, or `most`.
+    #[inline]
+    pub fn copy(&self, position: u64, most: usize, pieces: &mut Vec<Piece>) {
+        const STEP: usize = 32;
+        let (mut position, end) = (position, position + most as u64);
+        while position < end && self.get(position).is_some() {
+            let slots = &self.slots[position as usize & (self.slots.len() - 1)..];
+            let slots = &slots[..slots.len().min(STEP).min((end - position) as usize)];
+            let (stamp, start, mut stale) = (self.stamp(position), pieces.len(), 0);
+            pieces.extend(slots.iter().map(|[first, second]| {
+                let second = second.load(Acquire) ^ stamp;
+                stale |= second;
+                [first.load(Relaxed), second]
+            }));
+            if stale >> 63 != 0 {
+                return pieces.truncate(
+                    start + pieces[start..].iter().take_while(|piece| piece[1] >> 63 == 0).count(),
+                );
+            }
+            position += slots.len() as u64;
+        }
+    }
+
     /// Writes a piece as the GPU does, if there is room for it.
     pub fn try_put(&self, position: u64, piece: Piece) -> bool {
         let room = position < self.tail.load(Acquire) + self.capacity();

@@ -5,7 +5,7 @@
 //!
 //! 1. two pieces of header;
 //! 2. if `LONG`, two more, for a second operand and for values that the header has no room for;
-//! 3. for each operand whose lanes are not evenly spaced, their offsets;
+//! 3. for each operand whose lanes are not evenly spaced, their offsets, or the steps that give them;
 //! 4. for a tensor load, the tensor map and the coordinates.
 
 use warptrace_schema::{Kind, Named, flags};
@@ -31,9 +31,11 @@ impl Field {
         row[self.word / 2][self.word % 2] >> self.shift & self.max()
     }
 
-    /// Stores the low bits of `value` in a field that is still zero.
+    /// Stores the low bits of `value`.
+    #[inline(always)]
     pub fn put(self, row: &mut [Piece], value: u64) {
-        row[self.word / 2][self.word % 2] |= (value & self.max()) << self.shift;
+        let word = &mut row[self.word / 2][self.word % 2];
+        *word = *word & !(self.max() << self.shift) | (value & self.max()) << self.shift;
     }
 
     /// The largest value that it holds.
@@ -118,6 +120,10 @@ layout! {
         FORM_AFFINE = 0;
         /// 32 offsets of 16 bits, of which 15 count.
         FORM_NARROW = 1;
+        /// With `FORM_NARROW`, marks a tile: one piece of five steps, each added for one bit of a lane's number.
+        TILED = 1;
+        /// The width of a step. Each is a signed number, and the first is in the lowest bits.
+        STEP_BITS = 25;
         /// 32 offsets of 32 bits, of which 31 count.
         FORM_MEDIUM = 2;
         /// 32 addresses of 64 bits, of which 63 count.
@@ -134,7 +140,7 @@ const _: () = assert!(Kind::ALL.len() as u64 <= KIND.max() + 1);
 /// How many pieces of offsets an operand has.
 #[inline(always)]
 pub fn offset_pieces(operand: &[Piece]) -> usize {
-    [0, 4, 8, 16][FORM.get(operand) as usize]
+    [0, 0, 4, 1, 8, 8, 16, 16][(FORM.get(operand) << 1 | STRIDE.get(operand) & TILED as u64) as usize]
 }
 
 /// How many pieces a row's header has, given the first.
@@ -146,12 +152,24 @@ pub fn header_pieces(row: &[Piece]) -> usize {
 /// How many pieces a row has, given its header.
 #[inline(always)]
 pub fn pieces(row: &[Piece]) -> usize {
+    // With a branch that is foreseen, the next row need not wait for this one's length.
+    if LONG.get(row) | FORM.get(&row[OPERAND_PIECE..]) == 0 {
+        return 2;
+    }
     let short = 2 + offset_pieces(&row[OPERAND_PIECE..]);
     if LONG.get(row) == 0 {
         return short;
     }
     let tensor = KIND.get(row) == Kind::TensorLoad as u64;
     short + 2 + offset_pieces(&row[OPERAND2_PIECE..]) + if tensor { BOX_PIECES } else { 0 }
+}
+
+/// How many pieces the first row has, if all of them are there.
+#[inline(always)]
+pub fn whole_pieces(rows: &[Piece]) -> Option<usize> {
+    (rows.len() >= 2 && rows.len() >= header_pieces(rows))
+        .then(|| pieces(rows))
+        .filter(|&count| count <= rows.len())
 }
 
 /// The low `bits` of `value`, as a signed number.

@@ -1,11 +1,13 @@
-//! How a field of a row becomes an Arrow column, and back.
+//! How a field of a row is put into a page, and taken from an Arrow array.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
+use parquet::basic::Encoding;
 
+use super::pages::{Values, put_bytes};
 use crate::Named;
 
 /// A column's Arrow type, and the names that it can hold if it is an enum.
@@ -15,11 +17,12 @@ pub struct Layout {
     /// Whether older traces of this format lack it.
     pub added: bool,
     pub names: Vec<(&'static str, &'static str)>,
+    pub encoding: Encoding,
 }
 
 impl From<DataType> for Layout {
     fn from(data_type: DataType) -> Self {
-        Self { data_type, nullable: false, added: false, names: Vec::new() }
+        Self { data_type, nullable: false, added: false, names: Vec::new(), encoding: Encoding::PLAIN }
     }
 }
 
@@ -28,60 +31,44 @@ pub struct Column<Row> {
     pub name: &'static str,
     pub about: &'static str,
     pub layout: Layout,
-    pub gather: fn(&[Row]) -> ArrayRef,
-    /// Fills default rows from an array that has the layout's type.
-    pub scatter: fn(&dyn Array, &mut [Row]) -> Scattered,
+    pub pack: fn(&[Row], &mut Values),
 }
 
-/// What was wrong with an array's values, if anything.
-pub type Scattered = Result<(), String>;
+/// A batch's values of one column, or what is wrong with them.
+pub type Cells<'a, T> = Result<Cow<'a, [T]>, String>;
 
-pub trait Codec<T: 'static> {
+pub trait Codec<T: Clone + Default + 'static> {
     fn layout() -> Layout;
-    fn gather<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone) -> ArrayRef;
-    fn scatter<'a>(array: &dyn Array, cells: impl Iterator<Item = &'a mut T>) -> Scattered;
+    fn pack<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone, page: &mut Values);
+    /// The array has the layout's type.
+    fn unpack(array: &dyn Array) -> Cells<'_, T>;
 }
 
 /// A value is stored as it is.
 pub struct Plain;
 /// Zero is stored as null.
 pub struct Sparse;
+/// A number that seldom changes from row to row.
+pub struct Runs;
 /// An enum is stored as its name.
 pub struct Name;
 /// A value is stored as it is, and is empty in a trace from before its column was added.
 pub struct Added;
 
-impl<T: 'static> Codec<T> for Added
-where
-    Plain: Codec<T>,
-{
-    fn layout() -> Layout {
-        Layout { added: true, ..Plain::layout() }
-    }
-
-    fn gather<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone) -> ArrayRef {
-        Plain::gather(cells)
-    }
-
-    fn scatter<'a>(array: &dyn Array, cells: impl Iterator<Item = &'a mut T>) -> Scattered {
-        Plain::scatter(array, cells)
-    }
-}
-
-macro_rules! plain {
-    ($type:ty, $layout:expr, |$cells:ident| $gather:expr, |$array:ident| $values:expr) => {
-        impl Codec<$type> for Plain {
+macro_rules! codec_of {
+    ($codec:ty, $type:ty, $layout:expr, |$cells:ident, $page:ident| $pack:expr, |$array:ident| $unpack:expr) => {
+        impl Codec<$type> for $codec {
             fn layout() -> Layout {
                 $layout.into()
             }
 
-            fn gather<'a>($cells: impl ExactSizeIterator<Item = &'a $type> + Clone) -> ArrayRef {
-                Arc::new($gather)
+            #[inline]
+            fn pack<'a>($cells: impl ExactSizeIterator<Item = &'a $type> + Clone, $page: &mut Values) {
+                $pack
             }
 
-            fn scatter<'a>($array: &dyn Array, cells: impl Iterator<Item = &'a mut $type>) -> Scattered {
-                cells.zip($values).for_each(|(cell, value)| *cell = value);
-                Ok(())
+            fn unpack($array: &dyn Array) -> Cells<'_, $type> {
+                Ok($unpack)
             }
         }
     };
@@ -89,132 +76,187 @@ macro_rules! plain {
 
 macro_rules! integer {
     ($type:ty, $arrow:ty) => {
-        plain!(
+        codec_of!(
+            Plain,
             $type,
             <$arrow>::DATA_TYPE,
-            |cells| PrimitiveArray::<$arrow>::from(cells.copied().collect::<Vec<_>>()),
-            |array| array.as_primitive::<$arrow>().values().iter().copied()
+            |cells, page| page.plain.extend(cells.flat_map(|cell| cell.to_le_bytes())),
+            |array| Cow::Borrowed(array.as_primitive::<$arrow>().values())
         );
-
-        impl Codec<$type> for Sparse {
-            fn layout() -> Layout {
-                Layout { nullable: true, ..<$arrow>::DATA_TYPE.into() }
-            }
-
-            fn gather<'a>(cells: impl ExactSizeIterator<Item = &'a $type> + Clone) -> ArrayRef {
-                let values: Vec<$type> = cells.copied().collect();
-                let present = BooleanBuffer::collect_bool(values.len(), |row| values[row] != 0);
-                Arc::new(PrimitiveArray::<$arrow>::new(values.into(), Some(NullBuffer::new(present))))
-            }
-
-            fn scatter<'a>(array: &dyn Array, cells: impl Iterator<Item = &'a mut $type>) -> Scattered {
-                if array.null_count() < array.len() {
-                    cells
-                        .zip(array.as_primitive::<$arrow>())
-                        .for_each(|(cell, value)| *cell = value.unwrap_or(0));
+        codec_of!(
+            Sparse,
+            $type,
+            Layout { nullable: true, ..<$arrow>::DATA_TYPE.into() },
+            |cells, page| {
+                let (mut cells, any) = (cells.clone(), cells.fold(0, |any, cell| any | cell) != 0);
+                for count in (1..=cells.len()).rev().step_by(64).map(|left| left.min(64)) {
+                    let (mut values, mut present, mut kept) = ([<$type>::to_le_bytes(0); 64], 0, 0);
+                    for (row, cell) in (0..if any { count } else { 0 }).zip(&mut cells) {
+                        values[kept % 64] = cell.to_le_bytes();
+                        (present, kept) =
+                            (present | u64::from(*cell != 0) << row, kept + usize::from(*cell != 0));
+                    }
+                    page.plain.extend_from_slice(values[..kept].as_flattened());
+                    page.defined.push(present, count);
                 }
-                Ok(())
+            },
+            |array| {
+                let values = array.as_primitive::<$arrow>().values();
+                array.nulls().map_or(Cow::Borrowed(&values[..]), |nulls| {
+                    let mut cells = vec![0; values.len()];
+                    nulls.valid_indices().for_each(|row| cells[row] = values[row]);
+                    cells.into()
+                })
             }
-        }
+        );
     };
 }
 
 integer!(u32, UInt32Type);
 integer!(u64, UInt64Type);
-plain!(bool, DataType::Boolean, |cells| BooleanArray::from(cells.copied().collect::<Vec<_>>()), |array| {
-    array.as_boolean().values()
-});
-plain!(String, DataType::Utf8, |cells| StringArray::from_iter_values(cells), |array| strings(array));
-plain!(Vec<u8>, DataType::Binary, |cells| BinaryArray::from_iter_values(cells), |array| array
-    .as_binary::<i32>()
-    .iter()
-    .map(|bytes| bytes.unwrap_or_default().to_vec()));
-plain!(
-    Vec<String>,
-    DataType::List(element(DataType::Utf8)),
-    |cells| list(
-        cells.clone().map(Vec::len),
-        StringArray::from_iter_values(cells.flatten().collect::<Vec<_>>())
-    ),
-    |array| array
-        .as_list::<i32>()
-        .iter()
-        .map(|list| list.map_or(Vec::new(), |list| strings(&list).collect()))
-);
-plain!(
-    Vec<i64>,
-    DataType::List(element(DataType::Int64)),
-    |cells| list(cells.clone().map(Vec::len), Int64Array::from_iter_values(cells.flatten().copied())),
-    |array| integer_lists(array).map(<[i64]>::to_vec)
-);
-
-impl Codec<[i64; 32]> for Plain {
-    fn layout() -> Layout {
-        <Self as Codec<Vec<i64>>>::layout()
-    }
-
-    fn gather<'a>(cells: impl ExactSizeIterator<Item = &'a [i64; 32]> + Clone) -> ArrayRef {
-        let values = cells.clone().copied().collect::<Vec<_>>().into_flattened();
-        Arc::new(list(cells.map(|cell| cell.len()), Int64Array::from(values)))
-    }
-
-    fn scatter<'a>(array: &dyn Array, cells: impl Iterator<Item = &'a mut [i64; 32]>) -> Scattered {
-        for (cell, list) in cells.zip(integer_lists(array)) {
-            *cell = list.try_into().map_err(|_| format!("a list of {} where 32 are needed", list.len()))?;
+codec_of!(
+    Runs,
+    u32,
+    Layout { encoding: Encoding::RLE_DICTIONARY, ..DataType::UInt32.into() },
+    |cells, page| {
+        let mut run = page.runs.pop().unwrap_or_default();
+        for &cell in cells {
+            if cell != run.0 {
+                page.runs.extend(Some(std::mem::replace(&mut run, (cell, 0))).filter(|run| run.1 > 0));
+            }
+            run.1 += 1;
         }
-        Ok(())
+        page.runs.push(run)
+    },
+    |array| <Plain as Codec<u32>>::unpack(array)?
+);
+codec_of!(
+    Plain,
+    bool,
+    DataType::Boolean,
+    |cells, page| cells.for_each(|&cell| page.booleans.push(cell.into(), 1)),
+    |array| array.as_boolean().values().iter().collect()
+);
+codec_of!(
+    Plain,
+    String,
+    DataType::Utf8,
+    |cells, page| cells.for_each(|cell| put_bytes(&mut page.plain, cell.as_bytes())),
+    |array| strings(array).collect()
+);
+codec_of!(
+    Added,
+    String,
+    Layout { added: true, ..DataType::Utf8.into() },
+    |cells, page| Plain::pack(cells, page),
+    |array| <Plain as Codec<String>>::unpack(array)?
+);
+codec_of!(
+    Plain,
+    Vec<u8>,
+    DataType::Binary,
+    |cells, page| cells.for_each(|cell| put_bytes(&mut page.plain, cell)),
+    |array| array.as_binary::<i32>().iter().map(|bytes| bytes.unwrap_or_default().to_vec()).collect()
+);
+codec_of!(
+    Plain,
+    Vec<String>,
+    list_of(DataType::Utf8),
+    |cells, page| for cell in cells {
+        begin_list(page, cell.len());
+        Plain::pack(cell.iter(), page);
+    },
+    |array| {
+        let lists = array.as_list::<i32>().iter();
+        lists.map(|list| list.map_or(Vec::new(), |list| strings(&list).collect())).collect()
     }
-}
+);
+codec_of!(
+    Plain,
+    Vec<i64>,
+    Layout { encoding: Encoding::DELTA_BINARY_PACKED, ..list_of(DataType::Int64).into() },
+    |cells, page| for cell in cells {
+        begin_list(page, cell.len());
+        page.deltas.extend(cell);
+    },
+    |array| {
+        let (ends, values) = integer_lists(array);
+        ends.windows(2).map(|ends| values[ends[0] as usize..ends[1] as usize].to_vec()).collect()
+    }
+);
+codec_of!(
+    Plain,
+    [i64; 32],
+    <Plain as Codec<Vec<i64>>>::layout(),
+    |cells, page| for cell in cells {
+        begin_list(page, cell.len());
+        page.deltas.extend(cell);
+    },
+    |array| {
+        let (ends, values) = integer_lists(array);
+        if let Some(length) = ends.windows(2).map(|ends| ends[1] - ends[0]).find(|&length| length != 32) {
+            return Err(format!("a list of {length} where 32 are needed"));
+        }
+        Cow::Borrowed(&values[ends[0] as usize..].as_chunks().0[..array.len()])
+    }
+);
 
-impl<T: Named> Codec<T> for Name {
+impl<T: Named + Default> Codec<T> for Name {
     fn layout() -> Layout {
         let data_type = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
-        Layout { names: T::ALL.iter().map(|&(_, name, about)| (name, about)).collect(), ..data_type.into() }
+        let names = T::ALL.iter().map(|&(_, name, about)| (name, about)).collect();
+        Layout { names, encoding: Encoding::RLE_DICTIONARY, ..data_type.into() }
     }
 
-    fn gather<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone) -> ArrayRef {
-        let keys = Int32Array::from(cells.map(|cell| cell.index() as i32).collect::<Vec<_>>());
-        let names = StringArray::from_iter_values(T::ALL.iter().map(|entry| entry.1));
-        Arc::new(DictionaryArray::new(keys, Arc::new(names)))
+    #[inline]
+    fn pack<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone, page: &mut Values) {
+        const { assert!(T::ALL.len() <= 256) };
+        page.names.extend(T::ALL[page.names.len()..].iter().map(|entry| entry.1));
+        page.keys.extend(cells.map(|cell| cell.index() as u8));
     }
 
-    fn scatter<'a>(array: &dyn Array, cells: impl Iterator<Item = &'a mut T>) -> Scattered {
+    fn unpack(array: &dyn Array) -> Cells<'_, T> {
         let array = array.as_dictionary::<Int32Type>();
-        let names = array.values().as_string::<i32>();
-        let known: Vec<Option<T>> = names
-            .iter()
-            .map(|name| T::ALL.iter().find(|entry| Some(entry.1) == name).map(|entry| entry.0))
-            .collect();
-        for (cell, &key) in cells.zip(array.keys().values()) {
-            match known.get(key as usize) {
-                Some(Some(value)) => *cell = *value,
-                Some(None) => return Err(format!("the unknown name {:?}", names.value(key as usize))),
-                None => return Err("a name that its dictionary lacks".into()),
-            }
-        }
-        Ok(())
+        let (names, keys) = (array.values().as_string::<i32>(), array.keys().values());
+        // The writer lists the names in their own order, so the search starts there.
+        let find =
+            |(at, name)| T::ALL.iter().skip(at).take(1).chain(T::ALL).find(|entry| Some(entry.1) == name);
+        let known: Vec<Option<T>> = names.iter().enumerate().map(|name| Some(find(name)?.0)).collect();
+        let mut unknown = None;
+        let cells = keys.iter().map(|&key| {
+            known.get(key as usize).copied().flatten().unwrap_or_else(|| {
+                unknown = Some(key as usize);
+                T::default()
+            })
+        });
+        let cells = cells.collect();
+        unknown.map_or(Ok(cells), |key| {
+            Err(format!("the unknown name {:?}", names.iter().nth(key).flatten().unwrap_or_default()))
+        })
     }
 }
 
-fn element(data_type: DataType) -> FieldRef {
-    Arc::new(Field::new("element", data_type, false))
+fn list_of(data_type: DataType) -> DataType {
+    DataType::List(Arc::new(Field::new("element", data_type, false)))
 }
 
-fn list(lengths: impl Iterator<Item = usize>, values: impl Array + 'static) -> ListArray {
-    ListArray::new(
-        element(values.data_type().clone()),
-        OffsetBuffer::from_lengths(lengths),
-        Arc::new(values),
-        None,
-    )
+/// Adds the levels of a list. An empty one takes a slot too.
+#[inline]
+fn begin_list(page: &mut Values, length: usize) {
+    for start in (0..length.max(1)).step_by(64) {
+        let slots = (length - start).clamp(1, 64);
+        let ones = u64::MAX >> (64 - slots);
+        page.repeated.push(ones & !u64::from(start == 0), slots);
+        page.defined.push(if length == 0 { 0 } else { ones }, slots);
+    }
 }
 
 fn strings(array: &dyn Array) -> impl Iterator<Item = String> {
     array.as_string::<i32>().iter().map(|text| text.unwrap_or_default().to_owned())
 }
 
-fn integer_lists(array: &dyn Array) -> impl Iterator<Item = &[i64]> {
+/// Where the lists start and end, and all their values.
+fn integer_lists(array: &dyn Array) -> (&[i32], &[i64]) {
     let lists = array.as_list::<i32>();
-    let values = lists.values().as_primitive::<Int64Type>().values();
-    lists.offsets().windows(2).map(|ends| &values[ends[0] as usize..ends[1] as usize])
+    (lists.offsets(), lists.values().as_primitive::<Int64Type>().values())
 }

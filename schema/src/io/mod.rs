@@ -1,21 +1,33 @@
 //! Rows to Parquet files and back.
 
 pub mod codec;
+mod encodings;
+mod file;
+mod pages;
+mod part;
 mod read;
 mod reference;
+mod rows;
 mod write;
 
 use std::path::{Path, PathBuf};
 
+pub use part::PartWriter;
 pub use read::Trace;
 pub use reference::{ColumnInfo, TableInfo, reference, tables};
-pub use write::{TableWriter, TraceWriter};
+pub use rows::Rows;
+pub use write::{Snapshot, TableWriter, TraceWriter};
 
-use crate::{Event, FORMAT, Pattern, TensorBox};
+use crate::{Event, FORMAT, Kernel, Launch, Pattern, Site, TensorBox};
 
 const MANIFEST: &str = "manifest.json";
-/// Rows are turned into columns this many at a time, so that both stay in the cache.
-const BATCH_ROWS: usize = 4096;
+/// What the footers of the files that this crate writes say. Only those are held to their checksums.
+const CREATED_BY: &str = "warptrace";
+
+/// So many rows stay in the nearest cache while they are turned into columns, or made from them.
+pub(crate) const fn near_rows<T>() -> usize {
+    (20 << 10) / size_of::<T>()
+}
 
 /// A row type that is declared as a table.
 pub trait Table: Clone + Default + 'static {
@@ -25,6 +37,13 @@ pub trait Table: Clone + Default + 'static {
     const ABOUT: &'static str;
     #[doc(hidden)]
     fn columns() -> Vec<codec::Column<Self>>;
+    /// Adds `count` rows from one array for each column, or says what is wrong with one.
+    #[doc(hidden)]
+    fn append(
+        arrays: &[Option<arrow::array::ArrayRef>],
+        count: usize,
+        rows: &mut Vec<Self>,
+    ) -> std::result::Result<(), String>;
 }
 
 /// Calls `$call::<Row>($args)` for every table, in the order of the documentation.
@@ -47,6 +66,18 @@ pub struct Part {
     pub patterns: Vec<Pattern>,
     /// With consecutive ids.
     pub boxes: Vec<TensorBox>,
+}
+
+/// The next launches of a recording that goes on, all of whose events have been written.
+pub struct Finished {
+    /// Its events, patterns and boxes can be read.
+    pub trace: Trace,
+    /// Their ids follow those of the last batch.
+    pub launches: Vec<Launch>,
+    /// Those that no earlier batch had.
+    pub kernels: Vec<Kernel>,
+    /// At least those that no earlier batch had.
+    pub sites: Vec<Site>,
 }
 
 /// Why a trace could not be read or written.
@@ -72,11 +103,10 @@ pub enum Error {
 /// The result of reading or writing a trace.
 pub type Result<T> = std::result::Result<T, Error>;
 
+type Cause = Box<dyn std::error::Error>;
+
 /// Runs `work`, and blames `path` for whatever goes wrong.
-fn at<T>(
-    path: &Path,
-    work: impl FnOnce() -> std::result::Result<T, Box<dyn std::error::Error>>,
-) -> Result<T> {
+fn at<T>(path: &Path, work: impl FnOnce() -> std::result::Result<T, Cause>) -> Result<T> {
     work().map_err(|cause| Error::File(path.to_owned(), cause.to_string()))
 }
 

@@ -1,26 +1,14 @@
-//! Reading a trace. Columns are found by name, and nothing depends on row groups or compression, so
-//! that tables rewritten by other tools read the same.
+//! Reading a trace.
 
-use std::fs::{self, File};
+use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Schema};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
-
-use super::{BATCH_ROWS, Error, MANIFEST, Part, Result, Table, at, part_path};
+use super::{Error, MANIFEST, Part, Result, Rows, Table, at, each_table, part_path};
 use crate::{Event, FORMAT, Manifest, PartInfo};
 
-/// The most rows that one file may hold. The recorder stays far below it.
-const MAX_FILE_ROWS: u64 = 1 << 22;
-
-/// A finished trace on disk.
-#[derive(Debug)]
+/// A trace on disk.
+#[derive(Clone, Debug)]
 pub struct Trace {
     root: PathBuf,
     manifest: Manifest,
@@ -46,7 +34,16 @@ impl Trace {
         }
         let mut manifest: Manifest = at(&path, || Ok(serde_json::from_slice(&text)?))?;
         manifest.tables.values_mut().for_each(|parts| parts.sort());
-        Ok(Self { root: root.to_owned(), manifest })
+        let trace = Self::new(root.to_owned(), manifest);
+        fn is_listed<T: Table>(trace: &Trace) -> Result<()> {
+            trace.parts::<T>().map(drop)
+        }
+        each_table!(is_listed(&trace)).into_iter().collect::<Result<()>>()?;
+        Ok(trace)
+    }
+
+    pub(super) fn new(root: PathBuf, manifest: Manifest) -> Self {
+        Self { root, manifest }
     }
 
     /// The trace's folder.
@@ -77,21 +74,48 @@ impl Trace {
         self.select(|_| true)
     }
 
-    /// The rows of a table that `keep` accepts. Only one file's rows are in memory beside them.
+    /// The rows of a table that `keep` accepts. Only one batch of rows is in memory beside them.
     pub fn select<T: Table>(&self, mut keep: impl FnMut(&T) -> bool) -> Result<Vec<T>> {
-        let (mut kept, mut rows) = (Vec::new(), Vec::new());
+        let (mut kept, mut batch) = (Vec::new(), Vec::new());
         for part in self.parts::<T>()? {
-            self.read(part, &mut rows)?;
-            kept.extend(rows.drain(..).filter(&mut keep));
+            let mut rows = self.rows(part, None)?;
+            while rows.append_to(&mut batch)? {
+                kept.extend(batch.drain(..).filter(&mut keep));
+            }
         }
         Ok(kept)
     }
 
     /// Reads one file of events, with its patterns and boxes, into `part`, whose memory is reused.
     pub fn read_part(&self, info: &PartInfo, part: &mut Part) -> Result<()> {
-        self.read(info, &mut part.events)?;
+        self.read_beside(info, &mut part.events)?;
         self.read_beside(info, &mut part.patterns)?;
         self.read_beside(info, &mut part.boxes)
+    }
+
+    /// What one file holds of some launches' events.
+    pub fn events(&self, info: &PartInfo, launches: Range<u32>) -> Result<Rows<Event>> {
+        let all = info.launches.unwrap_or([0, u32::MAX - 1]).iter().all(|id| launches.contains(id));
+        self.rows(info, (!all).then_some(launches))
+    }
+
+    /// The file of a table that serves a file of events, if there is one.
+    pub fn beside<T: Table>(&self, events: &PartInfo) -> Result<Option<Rows<T>>> {
+        let parts = self.manifest.parts(T::NAME);
+        parts
+            .binary_search_by_key(&events.number, |part| part.number)
+            .ok()
+            .map(|at| self.rows(&parts[at], None))
+            .transpose()
+    }
+
+    /// Replaces `rows` with all of that file's.
+    pub fn read_beside<T: Table>(&self, events: &PartInfo, rows: &mut Vec<T>) -> Result<()> {
+        rows.clear();
+        if let Some(mut file) = self.beside(events)? {
+            while file.append_to(rows)? {}
+        }
+        Ok(())
     }
 
     /// The error for a file of events that holds something impossible.
@@ -99,88 +123,7 @@ impl Trace {
         Error::File(part_path(&self.root, Event::NAME, info.number), what)
     }
 
-    fn read_beside<T: Table>(&self, events: &PartInfo, rows: &mut Vec<T>) -> Result<()> {
-        rows.clear();
-        let parts = self.parts::<T>()?;
-        parts
-            .binary_search_by_key(&events.number, |part| part.number)
-            .map_or(Ok(()), |at| self.read(&parts[at], rows))
+    fn rows<T: Table>(&self, info: &PartInfo, launches: Option<Range<u32>>) -> Result<Rows<T>> {
+        Rows::open(part_path(&self.root, T::NAME, info.number), info, launches)
     }
-
-    fn read<T: Table>(&self, info: &PartInfo, rows: &mut Vec<T>) -> Result<()> {
-        let path = part_path(&self.root, T::NAME, info.number);
-        rows.clear();
-        at(&path, || {
-            let (file, columns) = (File::open(&path)?, T::columns());
-            let found =
-                ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
-            let count = found.metadata().file_metadata().num_rows() as u64;
-            if count != info.rows {
-                return Err(format!("it holds {count} rows, but the manifest lists {}", info.rows).into());
-            } else if count > MAX_FILE_ROWS {
-                return Err(format!("it holds {count} rows; a file may hold {MAX_FILE_ROWS}").into());
-            }
-            // Names are read as dictionaries, so that no string is copied for each row.
-            let fields = found.schema().fields().iter().map(|field| {
-                let declared = columns.iter().find(|column| column.name == field.name());
-                match declared.map(|column| &column.layout.data_type) {
-                    Some(names @ DataType::Dictionary(..)) => {
-                        field.as_ref().clone().with_data_type(names.clone())
-                    }
-                    _ => field.as_ref().clone(),
-                }
-            });
-            let options =
-                ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
-            let metadata = ArrowReaderMetadata::try_new(found.metadata().clone(), options)?;
-            let empty = empty_columns(found.metadata());
-            let is_read = |name: &str| {
-                columns.iter().find(|column| column.name == name).is_some_and(|column| {
-                    !(column.layout.nullable && empty.contains(&name)
-                        || column.layout.added && found.schema().index_of(name).is_err())
-                })
-            };
-            let roots = (0..).zip(found.schema().fields()).filter(|(_, field)| is_read(field.name()));
-            let projection = ProjectionMask::roots(found.parquet_schema(), roots.map(|root| root.0));
-            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
-                .with_projection(projection);
-            let exact = CastOptions { safe: false, ..CastOptions::default() };
-            rows.reserve(count as usize);
-            for batch in reader.with_batch_size(BATCH_ROWS).build()? {
-                let (batch, start) = (batch?, rows.len());
-                if (start + batch.num_rows()) as u64 > count {
-                    return Err("it holds more rows than its footer says".into());
-                }
-                rows.resize(start + batch.num_rows(), T::default());
-                for column in columns.iter().filter(|column| is_read(column.name)) {
-                    let name = column.name;
-                    let array =
-                        batch.column_by_name(name).ok_or_else(|| format!("the column {name} is missing"))?;
-                    if array.null_count() > 0 && !column.layout.nullable {
-                        return Err(format!("the column {name} holds a null").into());
-                    }
-                    let array = cast_with_options(array, &column.layout.data_type, &exact)?;
-                    (column.scatter)(&array, &mut rows[start..])
-                        .map_err(|what| format!("the column {name} holds {what}"))?;
-                }
-            }
-            if rows.len() as u64 == count {
-                Ok(())
-            } else {
-                Err("it holds fewer rows than its footer says".into())
-            }
-        })
-    }
-}
-
-/// The columns whose statistics show nothing but nulls.
-fn empty_columns(file: &ParquetMetaData) -> Vec<&str> {
-    let is_empty = |chunk: &ColumnChunkMetaData| {
-        chunk.statistics().and_then(|counts| counts.null_count_opt()) == Some(chunk.num_values() as u64)
-    };
-    let columns = file.file_metadata().schema_descr().columns().iter().enumerate();
-    columns
-        .filter(|(index, _)| file.row_groups().iter().all(|group| is_empty(group.column(*index))))
-        .map(|(_, column)| column.name())
-        .collect()
 }

@@ -1,29 +1,32 @@
 //! Writing a trace: many threads add files, and the manifest comes last.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
+use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{BATCH_ROWS, Error, MANIFEST, Part, Result, Table, at, each_table, part_path};
-use crate::{FORMAT, Kind, Manifest, PartInfo, Provenance};
+use super::file::FileEncoder;
+use super::{Error, MANIFEST, Result, Table, Trace, at, each_table, part_path};
+use crate::{Event, FORMAT, Manifest, PartInfo, Pattern, Provenance, TensorBox};
 
-/// A trace that is being written. Until [`TraceWriter::finish`] it has no manifest, and does not open.
+/// The files that only a snapshot lists are numbered from here.
+const FIRST_DRAFT: u32 = 1 << 31;
+
+/// A trace that is being written. It opens once it is finished, or a [`Snapshot`] of it is published.
 pub struct TraceWriter {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     tables: Mutex<BTreeMap<String, Vec<PartInfo>>>,
-    patterns: AtomicU32,
-    boxes: AtomicU32,
+    /// How many ids of patterns, and of boxes, have been given out.
+    pub(super) ids: [AtomicU32; 2],
+    bytes: AtomicU64,
+    drafted: AtomicU32,
+    /// The drafts that the manifest lists.
+    published: Mutex<Vec<(&'static str, u32)>>,
 }
 
 impl TraceWriter {
@@ -42,135 +45,179 @@ impl TraceWriter {
             // Of two recordings that chose the same folder, one fails here.
             Ok(each_table!(name()).iter().try_for_each(|table| fs::create_dir(root.join(table)))?)
         })?;
-        Ok(Self { root: root.to_owned(), tables: Mutex::default(), patterns: 0.into(), boxes: 0.into() })
+        let (tables, ids, bytes, drafted, published) = Default::default();
+        Ok(Self { root: root.to_owned(), tables, ids, bytes, drafted, published })
     }
 
-    /// Writes file `number` of the events. The part's patterns and boxes must be numbered from 1; they
-    /// are renumbered here so that they are unique within the trace.
-    pub fn write_part(&self, number: u32, series: u32, part: &mut Part) -> Result<()> {
-        let reserve = |counter: &AtomicU32, count: usize| {
-            counter
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |used| {
-                    used.checked_add(count.try_into().ok()?)
-                })
-                .map_err(|_| Error::File(self.root.clone(), "more than 2^32 lane patterns".into()))
-        };
-        let patterns = reserve(&self.patterns, part.patterns.len())?;
-        let boxes = reserve(&self.boxes, part.boxes.len())?;
-        let shift = |id: u32| if id == 0 { 0 } else { id + patterns };
-        for event in &mut part.events {
-            event.pattern = shift(event.pattern);
-            event.pattern2 = shift(event.pattern2);
-            event.value += if event.kind == Kind::TensorLoad { boxes } else { 0 };
-        }
-        part.patterns.iter_mut().for_each(|pattern| pattern.id += patterns);
-        part.boxes.iter_mut().for_each(|tensor| tensor.id += boxes);
-        self.write(number, series, &part.events)?;
-        if !part.patterns.is_empty() {
-            self.write(number, series, &part.patterns)?;
-        }
-        if !part.boxes.is_empty() {
-            self.write(number, series, &part.boxes)?;
-        }
-        Ok(())
-    }
-
-    /// Writes all the rows of a table.
+    /// Writes all the rows of a table, in place of any that an earlier call wrote.
     pub fn write_table<T: Table>(&self, rows: &[T]) -> Result<()> {
-        self.write(0, 0, rows)
+        self.tables.lock().unwrap().remove(T::NAME);
+        self.write(PartInfo::default(), &mut FileEncoder::of(rows))
     }
 
-    fn write<T: Table>(&self, number: u32, series: u32, rows: &[T]) -> Result<()> {
-        let path = part_path(&self.root, T::NAME, number);
-        at(&path, || Ok(fs::write(&path, encode(rows)?)?))?;
-        let info = PartInfo { number, series, rows: rows.len() as u64 };
+    pub(super) fn write<T: Table>(&self, info: PartInfo, file: &mut FileEncoder<T>) -> Result<()> {
+        let info = self.store(info, file)?;
         self.tables.lock().unwrap().entry(T::NAME.into()).or_default().push(info);
         Ok(())
+    }
+
+    /// Writes a file, and lists it nowhere.
+    fn store<T: Table>(&self, info: PartInfo, file: &mut FileEncoder<T>) -> Result<PartInfo> {
+        let (path, rows) = (part_path(&self.root, T::NAME, info.number), file.rows());
+        at(&path, || {
+            let sink = File::create(&path).map(|file| Summed { file, hash: Xxh3Default::new(), bytes: 0 });
+            let written = file.finish(sink.map(|sink| BufWriter::with_capacity(1 << 17, sink)));
+            let written = written.map_err(io::Error::from).and_then(|sink| Ok(sink.into_inner()?));
+            let Summed { hash, bytes, .. } = written.inspect_err(|_| drop(fs::remove_file(&path)))?;
+            self.bytes.fetch_add(bytes, Relaxed);
+            Ok(PartInfo { rows, checksum: Some(hash.digest() as u32), ..info })
+        })
+    }
+
+    /// The size of the files that have been written.
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Deletes the files of events from number `first` on.
+    pub fn cut_events(&self, first: u32) {
+        for (table, parts) in self.tables.lock().unwrap().iter_mut().filter(|entry| is_of_events(entry.0)) {
+            parts
+                .extract_if(.., |part| part.number >= first)
+                .for_each(|part| self.delete(table, part.number));
+        }
+    }
+
+    fn delete(&self, table: &str, number: u32) {
+        let path = part_path(&self.root, table, number);
+        self.bytes.fetch_sub(path.metadata().map_or(0, |file| file.len()), Relaxed);
+        drop(fs::remove_file(path));
+    }
+
+    /// The files that have been written so far, with those of events up to number `end`.
+    pub fn snapshot(&self, provenance: Provenance, end: u32) -> Snapshot<'_> {
+        let mut tables = self.tables.lock().unwrap().clone();
+        for (table, parts) in &mut tables {
+            parts.retain(|part| part.number < end || !is_of_events(table));
+            parts.sort();
+        }
+        Snapshot {
+            writer: self,
+            manifest: Manifest { format: FORMAT, provenance, tables },
+            drafts: Vec::new(),
+        }
     }
 
     /// Gives each table that has no rows an empty file, and renames the manifest into place.
     pub fn finish(&self, provenance: Provenance) -> Result<()> {
         fn complete<T: Table>(writer: &TraceWriter) -> Result<()> {
-            let written = writer.tables.lock().unwrap().contains_key(T::NAME);
+            let written = writer.tables.lock().unwrap().get(T::NAME).is_some_and(|parts| !parts.is_empty());
             if written { Ok(()) } else { writer.write_table::<T>(&[]) }
         }
         each_table!(complete(self)).into_iter().collect::<Result<()>>()?;
-        let mut tables = self.tables.lock().unwrap().clone();
-        tables.values_mut().for_each(|parts| parts.sort());
-        let (draft, path) = (self.root.join("manifest.draft"), self.root.join(MANIFEST));
-        at(&path, || {
-            fs::write(&draft, serde_json::to_vec(&Manifest { format: FORMAT, provenance, tables })?)?;
-            Ok(fs::rename(&draft, &path)?)
-        })
+        self.snapshot(provenance, u32::MAX).publish()
     }
 }
 
-fn encode<T: Table>(rows: &[T]) -> parquet::errors::Result<Vec<u8>> {
-    let columns = T::columns();
-    // zstd finds the repetition between warps and blocks in plain values, and sooner than a dictionary.
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-        .set_dictionary_enabled(false)
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_column_statistics_enabled("launch".into(), EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .set_write_batch_size(BATCH_ROWS)
-        .set_data_page_row_count_limit(usize::MAX);
-    let mut fields = Vec::new();
-    for column in &columns {
-        // A count of nulls lets readers skip a column that holds nothing else.
-        if column.layout.nullable {
-            properties =
-                properties.set_column_statistics_enabled(column.name.into(), EnabledStatistics::Chunk);
-        }
-        match &column.layout.data_type {
-            DataType::Dictionary(..) | DataType::Utf8 => {
-                properties = properties.set_column_dictionary_enabled(column.name.into(), true);
-            }
-            DataType::List(element) if element.data_type().is_integer() => {
-                let path = ColumnPath::new([column.name, "list", "element"].map(String::from).to_vec());
-                properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-            }
-            _ => {}
-        }
-        fields.push(Field::new(column.name, column.layout.data_type.clone(), column.layout.nullable));
+/// A file whose checksum is worked out as it is written.
+struct Summed {
+    file: File,
+    hash: Xxh3Default,
+    bytes: u64,
+}
+
+impl Write for Summed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.hash.update(&bytes[..count]);
+        self.bytes += count as u64;
+        Ok(count)
     }
-    let schema = Arc::new(Schema::new(fields));
-    let options =
-        ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
-    for rows in rows.chunks(BATCH_ROWS) {
-        let arrays = columns.iter().map(|column| (column.gather)(rows)).collect();
-        writer.write(&RecordBatch::try_new(schema.clone(), arrays)?)?;
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
-    writer.into_inner()
+}
+
+fn is_of_events(table: &str) -> bool {
+    [Event::NAME, Pattern::NAME, TensorBox::NAME].contains(&table)
+}
+
+/// A trace as it stands while it is being written.
+pub struct Snapshot<'a> {
+    writer: &'a TraceWriter,
+    manifest: Manifest,
+    /// The files that are this snapshot's alone. They go when it does.
+    drafts: Vec<(&'static str, u32)>,
+}
+
+impl Snapshot<'_> {
+    /// For reading the tables that have files.
+    pub fn into_trace(mut self) -> Trace {
+        Trace::new(self.writer.root.clone(), std::mem::take(&mut self.manifest))
+    }
+
+    /// Adds rows that are in no file yet.
+    pub fn add<T: Table>(&mut self, rows: &[T]) -> Result<()> {
+        let number = FIRST_DRAFT + self.writer.drafted.fetch_add(1, Relaxed);
+        let info =
+            self.writer.store(PartInfo { number, ..PartInfo::default() }, &mut FileEncoder::of(rows))?;
+        self.manifest.tables.entry(T::NAME.into()).or_default().push(info);
+        self.drafts.push((T::NAME, number));
+        Ok(())
+    }
+
+    /// Makes it what the folder opens as, until another is published.
+    pub fn publish(mut self) -> Result<()> {
+        fn complete<T: Table>(snapshot: &mut Snapshot) -> Result<()> {
+            if snapshot.manifest.parts(T::NAME).is_empty() { snapshot.add::<T>(&[]) } else { Ok(()) }
+        }
+        each_table!(complete(&mut self)).into_iter().collect::<Result<()>>()?;
+        let (draft, path) = (self.writer.root.join("manifest.draft"), self.writer.root.join(MANIFEST));
+        at(&path, || {
+            fs::write(&draft, serde_json::to_vec(&self.manifest)?)
+                .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+            Ok(fs::rename(&draft, &path)?)
+        })?;
+        std::mem::swap(&mut self.drafts, &mut self.writer.published.lock().unwrap());
+        Ok(())
+    }
+}
+
+impl Drop for Snapshot<'_> {
+    fn drop(&mut self) {
+        self.drafts.iter().for_each(|&(table, number)| self.writer.delete(table, number));
+    }
 }
 
 /// Collects the rows of one table, and writes a file whenever it has enough of them.
+#[derive(Clone, Default)]
 pub struct TableWriter<T> {
     rows: Vec<T>,
     files: u32,
 }
 
-impl<T> Default for TableWriter<T> {
-    fn default() -> Self {
-        Self { rows: Vec::new(), files: 0 }
-    }
-}
-
 impl<T: Table> TableWriter<T> {
     const FILE_ROWS: usize = 1 << 16;
 
-    /// Adds a row.
+    /// Adds a row. It is kept even if a file cannot be written.
     pub fn push(&mut self, trace: &TraceWriter, row: T) -> Result<()> {
         self.rows.push(row);
-        if self.rows.len() < Self::FILE_ROWS { Ok(()) } else { self.flush(trace) }
+        if self.rows.len() == Self::FILE_ROWS { self.flush(trace) } else { Ok(()) }
     }
 
-    /// Writes the rows that are left.
+    /// The rows that are in no file yet.
+    pub fn rows(&self) -> &[T] {
+        &self.rows
+    }
+
+    /// Writes those rows.
     pub fn flush(&mut self, trace: &TraceWriter) -> Result<()> {
         if !self.rows.is_empty() {
-            trace.write(self.files, 0, &self.rows)?;
+            trace.write(
+                PartInfo { number: self.files, ..PartInfo::default() },
+                &mut FileEncoder::of(&self.rows),
+            )?;
             self.files += 1;
             self.rows.clear();
         }

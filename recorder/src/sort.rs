@@ -1,0 +1,194 @@
+//! Sorts a span's rows by launch, cluster, block and warp, by counting. Each warp's rows stay in order.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use warptrace_schema::{Event, Kind, Named, volume};
+use warptrace_wire::row::{self, *};
+
+use crate::launches::{self, Launches, Running};
+
+const WARPS: usize = 32;
+const RECENT: usize = 1 << 9;
+/// Once a row's launch is known, its tag makes way for its `order`.
+const ORDER: Field = TAG;
+
+/// A row's first piece, and whether it has an `order`.
+#[derive(Clone, Copy)]
+pub struct Start(u32);
+
+impl Start {
+    pub fn at(self) -> usize {
+        self.0 as usize / 2
+    }
+
+    pub fn order(self, row: &[Piece]) -> u32 {
+        ORDER.get(row) as u32 * (self.0 % 2)
+    }
+}
+
+/// A block that has rows in the span.
+pub struct Block {
+    /// See [`Sorter::launches`].
+    pub launch: u32,
+    cluster: u32,
+    index: u32,
+    /// Where its cluster's count of ordered rows is.
+    counter: u32,
+    all_ordered: bool,
+    lacks_pc: bool,
+    /// First how many rows each warp has, then where the next one goes.
+    warps: [u32; WARPS],
+}
+
+/// The buffers of one thread, reused from span to span.
+#[derive(Default)]
+pub struct Sorter {
+    pub launches: Vec<Arc<Running>>,
+    blocks: Vec<Block>,
+    /// The blocks' places in that list, in order.
+    by_place: Vec<u32>,
+    known: FxHashMap<(u64, u32), Option<u32>>,
+    counters: Vec<u32>,
+    /// Whether many rows have lists of offsets.
+    pub has_lists: bool,
+    /// Each row's first piece, and its block and warp.
+    arrived: Vec<(Start, u32)>,
+    pub sorted: Vec<Start>,
+}
+
+/// The places of a span's launches by key, and of its clusters' counters.
+#[derive(Default)]
+struct Found {
+    launches: FxHashMap<u64, Option<u32>>,
+    counters: FxHashMap<(u32, u32), u32>,
+}
+
+/// All of an event that its row's header gives, but for the operands.
+#[inline(always)]
+pub fn header(row: &[Piece]) -> Event {
+    let mut event = Event {
+        block: BLOCK.get(row) as u32,
+        warp: WARP.get(row) as u32,
+        kind: KINDS[KIND.get(row) as usize],
+        mask: MASK.get(row) as u32,
+        size: (1 << SHORT_SIZE.get(row)) >> 1,
+        flags: FLAGS.get(row) as u32,
+        value: signed(SHORT_VALUE.get(row), SHORT_VALUE.bits) as u32,
+        ..Event::default()
+    };
+    if LONG.get(row) != 0 {
+        (event.size, event.value) = (SIZE.get(row) as u32, VALUE.get(row) as u32);
+        (event.barrier, event.peers) = (BARRIER.get(row) as u32, PEERS.get(row) as u32);
+    }
+    event
+}
+
+const KINDS: [Kind; 1 << KIND.bits] = {
+    let (mut kinds, mut index) = ([Kind::BlockEnter; 1 << KIND.bits], 0);
+    while index < Kind::ALL.len() {
+        kinds[index] = Kind::ALL[index].0;
+        index += 1;
+    }
+    kinds
+};
+
+impl Sorter {
+    /// Returns how many rows belong to no launch.
+    #[inline(never)]
+    pub fn sort(&mut self, pieces: &mut [Piece], all: &Launches) -> u64 {
+        let (mut at, mut strays, mut recent) = (0, 0, [([u64::MAX; 2], None); RECENT]);
+        self.launches.clear();
+        self.blocks.clear();
+        self.known.clear();
+        self.counters.clear();
+        self.arrived.clear();
+        let mut found = Found::default();
+        while let Some(row) = pieces.get_mut(at..).filter(|row| row.len() >= 2) {
+            let key = [launches::key(TAG.get(row), GRID.get(row)), BLOCK.get(row)];
+            let slot = &mut recent
+                [((key[0] << 20 ^ key[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % RECENT];
+            if slot.0 != key {
+                *slot = (key, self.find_block(key, all, &mut found));
+            }
+            let (kind, warp) = (KIND.get(row), WARP.get(row) as u32);
+            match slot.1.filter(|_| (kind as usize) < Kind::ALL.len() && MASK.get(row) != 0) {
+                Some(block) => {
+                    let owner = &mut self.blocks[block as usize];
+                    owner.warps[warp as usize] += 1;
+                    let is_ordered = owner.all_ordered | header(row).needs_order();
+                    self.arrived
+                        .push((Start(at as u32 * 2 + u32::from(is_ordered)), block * WARPS as u32 + warp));
+                    if is_ordered {
+                        let count = &mut self.counters[owner.counter as usize];
+                        *count += 1;
+                        ORDER.put(row, (*count).into());
+                    }
+
+                    if owner.lacks_pc && kind == Kind::BlockEnter as u64 {
+                        self.launches[owner.launch as usize]
+                            .kernel
+                            .note_entry(ADDRESS.get(&row[OPERAND_PIECE..]));
+                    }
+                }
+                None => strays += 1,
+            }
+            at += row::pieces(row);
+        }
+        self.has_lists = 2 * pieces.len() > 7 * self.arrived.len();
+        self.place();
+        strays
+    }
+
+    #[inline(never)]
+    fn find_block(&mut self, [key, index]: [u64; 2], all: &Launches, found: &mut Found) -> Option<u32> {
+        let (Self { launches, blocks, counters, known, .. }, index) = (self, index as u32);
+        *known.entry((key, index)).or_insert_with(|| {
+            let launch = (*found.launches.entry(key).or_insert_with(|| {
+                launches.push(all.get(key)?);
+                Some(launches.len() as u32 - 1)
+            }))?;
+            let Running { launch: shape, kernel, .. } = &*launches[launch as usize];
+            if u64::from(index) >= volume(shape.grid()) {
+                return None;
+            }
+            let (cluster, mut counter) = (shape.cluster_of(index).0, counters.len() as u32);
+            if shape.cluster() != [1; 3] {
+                counter = *found.counters.entry((launch, cluster)).or_insert(counter);
+            }
+            counters.push(0);
+            let (all_ordered, lacks_pc) = (kernel.synchronises, kernel.lacks_pc());
+            blocks.push(Block { launch, cluster, index, counter, all_ordered, lacks_pc, warps: [0; WARPS] });
+            Some(blocks.len() as u32 - 1)
+        })
+    }
+
+    fn place(&mut self) {
+        let Self { launches, blocks, by_place, arrived, sorted, .. } = self;
+        by_place.clear();
+        by_place.extend(0..blocks.len() as u32);
+        by_place.sort_by_cached_key(|&block| {
+            let block = &blocks[block as usize];
+            (launches[block.launch as usize].launch.id, block.cluster, block.index)
+        });
+        let mut next = 0;
+        for &block in by_place.iter() {
+            blocks[block as usize].warps.iter_mut().for_each(|count| next += std::mem::replace(count, next));
+        }
+        sorted.resize(arrived.len(), Start(0));
+        for &(at, owner) in arrived.iter() {
+            let slot = &mut blocks[owner as usize / WARPS].warps[owner as usize % WARPS];
+            sorted[*slot as usize] = at;
+            *slot += 1;
+        }
+    }
+
+    /// Each block with the first pieces of its rows.
+    pub fn blocks(&self) -> impl Iterator<Item = (&Block, &[Start])> {
+        self.by_place.iter().scan(0, |start, &block| {
+            let block = &self.blocks[block as usize];
+            let end = block.warps[WARPS - 1] as usize;
+            Some((block, &self.sorted[std::mem::replace(start, end)..end]))
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! Writes the events. A file's patterns and boxes have consecutive ids, which are unique within the trace.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::file::FileEncoder;
+use super::{Error, Part, Result, TraceWriter};
+use crate::{Event, Kind, PartInfo, Pattern, TensorBox};
+
+impl TraceWriter {
+    /// Writes file `number` of the events. The part's patterns and boxes must be numbered from 1; they
+    /// get other numbers in the file, so that they are unique within the trace.
+    pub fn write_part(&self, number: u32, series: u32, part: &Part) -> Result<()> {
+        let mut writer = PartWriter::new(self);
+        writer.reserve([part.patterns.len(), part.boxes.len()], 1)?;
+        let [patterns, boxes] = [0, 1].map(|which| writer.ids[which].start - 1);
+        let shift = |id: u32| if id == 0 { 0 } else { id + patterns };
+        part.patterns.iter().for_each(|pattern| _ = writer.add_pattern(pattern.offsets));
+        part.boxes.iter().for_each(|tensor| _ = writer.add_box(tensor.clone()));
+        for event in &part.events {
+            let value = event.value + if event.kind == Kind::TensorLoad { boxes } else { 0 };
+            writer.push(Event {
+                pattern: shift(event.pattern),
+                pattern2: shift(event.pattern2),
+                value,
+                ..*event
+            });
+        }
+        writer.finish(number, series)
+    }
+}
+
+/// Writes files of events, with their patterns and boxes, one after another and row by row.
+pub struct PartWriter<'a> {
+    trace: &'a TraceWriter,
+    events: FileEncoder<Event>,
+    patterns: FileEncoder<Pattern>,
+    boxes: FileEncoder<TensorBox>,
+    /// The ids of patterns, and of boxes, that are this writer's to give.
+    ids: [Range<u32>; 2],
+    first_launch: u32,
+}
+
+impl<'a> PartWriter<'a> {
+    /// A writer with no file begun.
+    pub fn new(trace: &'a TraceWriter) -> Self {
+        let (events, patterns, boxes, ids) = Default::default();
+        Self { trace, events, patterns, boxes, ids, first_launch: 0 }
+    }
+
+    /// Begins a file that will have at most this many patterns and boxes.
+    pub fn begin(&mut self, patterns: usize, boxes: usize) -> Result<()> {
+        // Most files need far fewer, and the rest serves the next ones.
+        self.reserve([patterns, boxes], 4)
+    }
+
+    fn reserve(&mut self, needed: [usize; 2], times: usize) -> Result<()> {
+        for ((ids, given), needed) in self.ids.iter_mut().zip(&self.trace.ids).zip(needed) {
+            if ids.len() < needed || ids.start == 0 {
+                let end = |given: u32| u32::try_from(needed * times + 1).ok()?.checked_add(given);
+                let start = given.fetch_update(Relaxed, Relaxed, |given| Some(end(given)? - 1));
+                let start = start
+                    .map_err(|_| Error::File(self.trace.root.clone(), "too many lane patterns".into()))?;
+                *ids = start + 1..start + 1 + (needed * times) as u32;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an event. They must come sorted by launch, cluster, block and warp.
+    #[inline(always)]
+    pub fn push(&mut self, event: Event) {
+        if self.events.last_mut().is_none() {
+            self.first_launch = event.launch;
+        }
+        self.events.push(event);
+    }
+
+    /// The file's latest event, which may still be changed.
+    #[inline(always)]
+    pub fn last_mut(&mut self) -> Option<&mut Event> {
+        self.events.last_mut()
+    }
+
+    /// Adds a pattern, and returns its id.
+    #[inline]
+    pub fn add_pattern(&mut self, offsets: [i64; 32]) -> u32 {
+        let id = self.ids[0].next().expect("`begin` was told of enough patterns");
+        self.patterns.push(Pattern { id, offsets });
+        id
+    }
+
+    /// Adds a box, and returns the id that it was given.
+    pub fn add_box(&mut self, tensor: TensorBox) -> u32 {
+        let id = self.ids[1].next().expect("`begin` was told of enough boxes");
+        self.boxes.push(TensorBox { id, ..tensor });
+        id
+    }
+
+    /// How many events the file has.
+    pub fn events(&self) -> u64 {
+        self.events.rows()
+    }
+
+    /// Writes the file, if it has any events. If that fails, the trace has nothing of it.
+    pub fn finish(&mut self, number: u32, series: u32) -> Result<()> {
+        let (trace, info) = (self.trace, PartInfo { number, series, ..PartInfo::default() });
+        let launches = self.events.last_mut().map(|last| [self.first_launch, last.launch]);
+        let mut outcome = Ok(());
+        if self.patterns.rows() > 0 {
+            outcome = trace.write(info.clone(), &mut self.patterns);
+        }
+        if self.boxes.rows() > 0 {
+            outcome = outcome.and(trace.write(info.clone(), &mut self.boxes));
+        }
+        if outcome.is_ok() && launches.is_some() {
+            return trace.write(PartInfo { launches, ..info }, &mut self.events);
+        }
+        drop(self.events.finish(Ok(std::io::sink())));
+        outcome
+    }
+}
