@@ -396,7 +396,7 @@ pub fn write_events(
         part.events.sort_by_key(|row| {
             (row.launch, launches[row.launch as usize].cluster_of(row.block).0, row.block, row.warp)
         });
-        writer.write_part(number, 0, &mut part).unwrap();
+        writer.write_part(number, 0, &part).unwrap();
     }
 }
 

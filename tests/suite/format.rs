@@ -127,7 +127,7 @@ proptest! {
         let events: Vec<Event> = runs.into_iter().flat_map(|(numbers, count)| (0..count).map(move |index| event(numbers, index))).collect();
         let folder = tempfile::tempdir().unwrap();
         let writer = TraceWriter::create(folder.path()).unwrap();
-        writer.write_part(0, 0, &mut Part { events: events.clone(), ..Part::default() }).and(writer.finish(Provenance::default())).unwrap();
+        writer.write_part(0, 0, &Part { events: events.clone(), ..Part::default() }).and(writer.finish(Provenance::default())).unwrap();
         prop_assert!(Trace::open(folder.path()).unwrap().table::<Event>().unwrap() == events);
     }
 }

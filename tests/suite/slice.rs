@@ -59,7 +59,7 @@ fn write(
         let events = rows.by_ref().take(20_011).zip(1..).map(stamp).collect();
         let mut part = Part { events, patterns: kernel.patterns.clone(), boxes: Vec::new() };
         part.events.sort_by_key(|row| (row.launch, row.block, row.warp));
-        writer.write_part(number, 0, &mut part).unwrap();
+        writer.write_part(number, 0, &part).unwrap();
         if rows.peek().is_none() {
             break;
         }

@@ -181,7 +181,7 @@ pub fn copy(
                 let launch = &launches[old_ids[row.launch as usize] as usize];
                 (row.launch, launch.cluster_of(row.block).0, row.block, row.warp)
             });
-            writer.write_part(number, series, &mut part)
+            writer.write_part(number, series, &part)
         })
     };
     reader.scan(scopes.clone(), |chunk, scopes| {
