@@ -1,5 +1,6 @@
 //! How an event touches global memory.
 
+use serde::{Deserialize, Serialize};
 use warptrace_sass::{Blind, Op, Scope};
 use warptrace_schema::{Event, Kind, flags};
 
@@ -8,7 +9,7 @@ use crate::ranges::Span;
 use crate::scan::File;
 
 /// Accesses of two classes conflict if one writes and they are not both strong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Class {
     Read,
     Write,

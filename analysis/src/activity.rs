@@ -1,7 +1,7 @@
 //! What each kernel of a trace did, as totals: launches, bytes moved and synchronisation.
 //!
 //! Bytes are those that instructions asked for, lane by lane, whatever the caches made of them. Synchronising
-//! instructions count once for each warp. Files are read in parallel, and each thread holds one at a time.
+//! instructions count once for each warp. Files are read in parallel.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index};
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use warptrace_schema::{
-    Direction, Event, HostEvent, HostKind, Kernel, Kind, Launch, Memcpy, Memset, Part, PartInfo, Result,
+    Direction, Event, HostEvent, HostKind, Kernel, Kind, Launch, Memcpy, Memset, PartInfo, Result, TensorBox,
     Trace, volume,
 };
 
@@ -178,7 +178,7 @@ impl Activity {
         };
         let files = trace.parts::<Event>()?.par_iter();
         let counted = files
-            .map_init(Part::default, |part, info| count_file(trace, info, part, &kernel_of))
+            .map(|info| count_file(trace, info, &kernel_of))
             .try_reduce(FxHashMap::default, |all, more| Ok(merge(all, more)))?;
 
         let (mut totals, mut activity) =
@@ -199,18 +199,23 @@ impl Activity {
 fn count_file(
     trace: &Trace,
     info: &PartInfo,
-    part: &mut Part,
     kernel_of: &FxHashMap<u32, u32>,
 ) -> Result<FxHashMap<u32, Totals>> {
-    trace.read_part(info, part)?;
+    let (mut rows, mut batch, mut boxes) =
+        (trace.events(info, 0..u32::MAX)?, Vec::new(), Vec::<TensorBox>::new());
+    trace.read_beside(info, &mut boxes)?;
     let tiles: FxHashMap<u32, u64> =
-        part.boxes.iter().filter_map(|row| Some((row.id, TiledBox::decode(row)?.bytes()))).collect();
+        boxes.iter().filter_map(|row| Some((row.id, TiledBox::decode(row)?.bytes()))).collect();
     let mut totals = FxHashMap::<u32, Totals>::default();
-    for events in part.events.chunk_by(|a, b| a.launch == b.launch) {
-        let kernel = kernel_of.get(&events[0].launch);
-        let kernel = kernel.ok_or_else(|| trace.damaged(info, "an event names an unknown launch".into()))?;
-        let totals = totals.entry(*kernel).or_default();
-        events.iter().for_each(|event| totals.count(event, |id| tiles.get(&id).copied().unwrap_or(0)));
+    while rows.append_to(&mut batch)? {
+        for events in batch.chunk_by(|a, b| a.launch == b.launch) {
+            let kernel = kernel_of.get(&events[0].launch);
+            let kernel =
+                kernel.ok_or_else(|| trace.damaged(info, "an event names an unknown launch".into()))?;
+            let totals = totals.entry(*kernel).or_default();
+            events.iter().for_each(|event| totals.count(event, |id| tiles.get(&id).copied().unwrap_or(0)));
+        }
+        batch.clear();
     }
     Ok(totals)
 }

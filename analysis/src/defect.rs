@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use warptrace_schema::{Launch, coordinates};
 
 use crate::Rule;
@@ -14,7 +15,7 @@ use crate::replay::shadow::SHARED;
 use crate::rules::Party;
 
 /// A place in the program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum At {
     Site(SiteId),
     /// A host call stack; 0 if none was kept.
@@ -28,7 +29,7 @@ impl From<SiteId> for At {
 }
 
 /// A place, what happened there, and who or what was there if that is known.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mark {
     pub at: At,
     pub label: String,
@@ -43,7 +44,7 @@ pub struct Mark {
 }
 
 /// A row of one of the host's tables.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Work {
     pub process: u32,
     pub seq: u64,
@@ -51,7 +52,7 @@ pub struct Work {
 }
 
 /// One instance of a mistake, in words.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Defect {
     pub message: String,
     /// The main place first.
@@ -127,7 +128,7 @@ impl Defect {
 }
 
 /// Some lanes of a warp.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Who {
     pub launch: u32,
     pub cluster: u32,
@@ -164,10 +165,13 @@ impl fmt::Display for Who {
     }
 }
 
+/// Under this name, serde does not take the reference for one into what it reads.
+type Stored = &'static Rule;
+
 /// What makes two instances the same mistake: the rule, and the places at its heart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
-    pub rule: &'static Rule,
+    pub rule: Stored,
     pub places: [At; 2],
     /// Whether it happened where a barrier was misused too, which is then the likelier cause.
     pub downstream: bool,
@@ -182,7 +186,7 @@ impl Key {
 }
 
 /// The launch and cluster in which something happened. A host operation has its place in time instead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scene {
     Cluster { launch: u32, cluster: u32 },
     Launch(u32),
@@ -203,7 +207,7 @@ impl Scene {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Instances {
     /// The earliest, whichever thread came upon it.
     pub scene: Scene,
@@ -213,7 +217,7 @@ pub struct Instances {
 }
 
 /// What could not be checked, or had to be assumed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Doubt {
     UnseenArrivals,
     TensorStores,
@@ -230,7 +234,7 @@ pub enum Doubt {
 }
 
 /// All that an analysis, or a part of one, has found. Merging is commutative.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub defects: BTreeMap<Key, Instances>,
     pub doubts: BTreeMap<Doubt, u64>,

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use warptrace_sass::{Blind, Code, Expr, Op, Scope, Wgmma};
 use warptrace_schema::{
     self as schema, BULK_LIBRARY, Error, FULL_LIBRARY, Launch, Result, Table, Trace, Version, volume,
@@ -50,7 +51,7 @@ pub struct Kernel {
 }
 
 /// What a kernel, with the functions that it may call, has among its instructions.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traits {
     pub fences: bool,
     /// Any instruction that has no callback and that the replay must know of.

@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use warptrace_schema::{Event, Finished, Result, Trace};
+use serde::{Deserialize, Serialize};
+use warptrace_schema::{ApiParam, Event, Finished, Frame, Launch, Result, SourceLine, Table, Trace};
 
 use crate::defect::Tally;
 use crate::program::{Program, Traits};
@@ -11,6 +12,7 @@ use crate::survey::{self, Survey};
 use crate::{Options, Report, findings, global, host};
 
 /// All that some consecutive launches show by themselves.
+#[derive(Serialize, Deserialize)]
 pub struct Shard {
     survey: Survey,
     tally: Tally,
@@ -24,6 +26,38 @@ fn traits(program: &Program, launches: Range<u32>) -> Option<Vec<Traits>> {
 }
 
 impl Shard {
+    /// Divides a trace's launches into at most `count` ranges with about as many events each.
+    pub fn plan(trace: &Trace, count: u32) -> Vec<Range<u32>> {
+        let launches = trace.manifest().rows(Launch::NAME).clamp(1, u32::MAX.into()) as u32;
+        // A file's events are taken to be spread evenly over its launches.
+        let before = |launch: u32| -> f64 {
+            let files = trace.manifest().parts(Event::NAME).iter();
+            let shares = files.map(|file| {
+                let [first, last] = file.launches.unwrap_or([0, launches - 1]).map(f64::from);
+                file.rows as f64 * ((f64::from(launch) - first) / (last - first + 1.0)).clamp(0.0, 1.0)
+            });
+            shares.sum()
+        };
+        let (count, all, mut ranges) = (count.clamp(1, launches), before(launches), Vec::<Range<u32>>::new());
+        for share in 1..=count {
+            let start = ranges.last().map_or(0, |last| last.end);
+            let mut ends = start + 1..launches;
+            while !ends.is_empty() && share < count {
+                let middle = ends.start.midpoint(ends.end);
+                ends = if before(middle) < all * f64::from(share) / f64::from(count) {
+                    middle + 1..ends.end
+                } else {
+                    ends.start..middle
+                };
+            }
+            ranges.push(start..ends.end);
+            if ends.end == launches {
+                break;
+            }
+        }
+        ranges
+    }
+
     /// Analyses these launches of a trace. It reads only the files of events that may hold them.
     pub fn new(trace: &Trace, options: &Options, launches: Range<u32>) -> Result<Self> {
         Self::of(&Program::load(trace, options)?, launches)
@@ -37,6 +71,11 @@ impl Shard {
         Ok(Self { traits: traits(program, survey.ids()).unwrap_or_default(), survey, tally })
     }
 
+    /// Its launches.
+    pub fn launches(&self) -> Range<u32> {
+        self.survey.ids()
+    }
+
     /// Whether it is what the whole trace would give for the launches from `first` on.
     fn holds(&self, program: &Program, first: u32) -> bool {
         let last_file = program.trace.parts::<Event>().ok().and_then(<[_]>::last).map(|part| part.number);
@@ -48,7 +87,10 @@ impl Shard {
 
 /// Analyses a trace, given shards of its first launches, in order, that were made with the same rules.
 pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Report> {
-    let program = Program::load(trace, options)?;
+    // A report may need none of these, but a damaged trace is never clean.
+    let unread = || trace.verify::<ApiParam>().and(trace.verify::<Frame>()).and(trace.verify::<SourceLine>());
+    let (program, unread) = rayon::join(|| Program::load(trace, options), unread);
+    let program = unread.and(program)?;
     let (mut survey, mut tally) = (Survey::default(), Tally::default());
     for shard in shards {
         if shard.holds(&program, survey.ids().end) {

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Event, Kind, Launch, Result, Table, volume};
+use serde::{Deserialize, Serialize};
+use warptrace_schema::{Ending, Event, Gap, GapKind, Kind, Launch, Result, Table, volume};
 
 use crate::access::{Class, Global, used_bytes};
 use crate::defect::{Key, Scene, Tally, Who};
@@ -20,7 +21,7 @@ use crate::rules::{misaligned_access, out_of_bounds};
 use crate::scan::{Chunk, Pass, Wanted, scan};
 
 /// Between which addresses an instruction stays in one launch.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Extent {
     pub site: SiteId,
     pub class: Class,
@@ -29,23 +30,26 @@ pub struct Extent {
     pub early: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
     /// In the order of their sites.
     pub extents: Vec<Extent>,
     /// As far as plain writes alone show.
+    #[serde(skip)]
     pub contested: Contested,
     pub finished_clusters: u64,
     /// The numbers of the files that hold its events.
     pub files: Vec<u32>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Survey {
     /// The id of the first launch.
     pub first: u32,
     pub launches: Vec<Summary>,
     pub heap: Vec<HeapCall>,
+    /// Whether the recording ended at a different moment in each ring.
+    pub is_cut: bool,
 }
 
 pub fn clusters(launch: &Launch) -> u64 {
@@ -69,6 +73,7 @@ impl Survey {
     pub fn append(&mut self, mut later: Self) {
         self.launches.append(&mut later.launches);
         self.heap.append(&mut later.heap);
+        self.is_cut = later.is_cut;
     }
 
     /// The files that hold events of these launches, which must come in order.
@@ -261,7 +266,10 @@ pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
         parts.iter().filter(|part| part.may_hold(&launches)).map(|part| (part, launches.clone())).collect();
     let summaries =
         (launches.start..launches.end.min(program.launches.len() as u32)).map(|_| Summary::default());
-    let mut survey = Survey { first: launches.start, launches: summaries.collect(), heap: Vec::new() };
+    let is_cut = program.trace.manifest().provenance.ending == Ending::Unknown
+        || !program.trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?.is_empty();
+    let mut survey =
+        Survey { first: launches.start, launches: summaries.collect(), heap: Vec::new(), is_cut };
     let (mut tally, mut running) = (Tally::default(), BTreeMap::<u32, Claims>::new());
     let open = scan(program, &files, &Surveyor(program), |outputs| {
         for (file, output) in outputs {

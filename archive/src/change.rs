@@ -62,7 +62,7 @@ impl Archive {
             );
         }
 
-        let sums = sums_of(&trace).with_context(|| format!("cannot add {}", folder.display()))?;
+        let sums = Sums::of(trace.root()).with_context(|| format!("cannot add {}", folder.display()))?;
         let report = analyze(&trace, rules)?;
         let recording = trace.manifest().provenance.clone();
         let mut entry = Entry {
@@ -167,15 +167,4 @@ impl Archive {
         };
         side_by_side(names, self.threads(), remove).into_iter().collect()
     }
-}
-
-/// Fails if the folder lacks a file that its manifest lists, which the analysis need not have opened.
-fn sums_of(trace: &Trace) -> Result<Sums> {
-    let sums = Sums::of(trace.root())?;
-    let files = sums.files();
-    for file in trace.manifest().tables.keys().flat_map(|table| trace.files(table)) {
-        let file = file.strip_prefix(trace.root()).unwrap_or(&file).to_string_lossy();
-        ensure!(files.binary_search(&&*file).is_ok(), "its manifest lists {file}, which it does not hold");
-    }
-    Ok(sums)
 }

@@ -29,10 +29,12 @@ mod sums;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+use warptrace_schema::{Source, Trace};
 
 pub use crate::change::Addition;
 pub use crate::check::{Checked, Checking, Status};
@@ -149,6 +151,27 @@ impl Archive {
         let draft =
             copied.with_context(|| format!("cannot get {name}"))?.ok_or_else(|| self.unknown(name))?;
         fs::rename(draft.path(), &output).with_context(|| format!("cannot make {}", output.display()))
+    }
+
+    /// An entry's trace, whose files are fetched only as they are read.
+    pub fn into_trace(self, name: &str) -> Result<Trace> {
+        let Entry { path, sha256, .. } = self.entry(name)?.ok_or_else(|| self.unknown(name))?;
+        if let Some(folder) = self.store.folder(&path)? {
+            return Ok(Trace::open(&folder)?);
+        }
+        let sums =
+            self.store.read(&format!("{path}/{}", sums::FILE))?.map(|stored| Sums::parse(&stored.bytes));
+        let sums = sums.filter(|sums| sums.checksum() == sha256);
+        let sums = sums.with_context(|| format!("the checksums of {name} are missing or damaged"))?;
+        let root = format!("{}/{path}", self.location);
+        let source: Source = Arc::new(move |file| {
+            let file = file.to_string_lossy();
+            let stored = self.store.read(&format!("{path}/{file}"))?.ok_or("it is missing")?;
+            Ok(Some(stored.bytes)
+                .filter(|bytes| sums.lists(&file, bytes))
+                .ok_or("it is damaged: its checksum differs")?)
+        });
+        Ok(Trace::from_source(root.as_ref(), source)?)
     }
 
     fn fetch(&self, entry: &Entry) -> Result<Fetched> {

@@ -50,6 +50,10 @@ impl Sums {
         self.by_file.keys().map(String::as_str).collect()
     }
 
+    pub fn lists(&self, file: &str, bytes: &[u8]) -> bool {
+        self.by_file.get(file) == Some(&hex(&Sha256::digest(bytes)))
+    }
+
     pub fn list(&self) -> String {
         self.by_file.iter().map(|(file, sum)| format!("{sum}  {file}\n")).collect()
     }

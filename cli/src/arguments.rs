@@ -61,6 +61,8 @@ pub enum Command {
     Slice(crate::slice::Arguments),
     /// Keep traces with their expected findings, and check them again
     Archive(crate::archive::Arguments),
+    /// Analyse a trace in ranges of launches, on any number of machines
+    Shards(crate::shards::Arguments),
     /// Say what a trace holds
     Info {
         /// The trace's folder

@@ -11,6 +11,7 @@ mod info;
 mod progress;
 #[cfg(feature = "query")]
 mod query;
+mod shards;
 mod slice;
 mod text;
 
@@ -67,6 +68,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Query(arguments) => query::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Slice(arguments) => slice::run(arguments),
+        Command::Shards(arguments) => shards::run(arguments),
         Command::Archive(arguments) => archive::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
         Command::Info { trace: Some(trace), .. } => print(&info::describe(&Trace::open(&trace)?)?),

@@ -6,6 +6,7 @@ the location: the same path, or credentials for S3.
 """
 
 import argparse
+import importlib
 import json
 import subprocess
 import sys
@@ -157,6 +158,4 @@ def main() -> int:
 
 if __name__ == "__main__":
     # Tasks must name their functions by this module's real name.
-    from warptrace import distributed
-
-    sys.exit(distributed.main())
+    sys.exit(importlib.import_module("warptrace.distributed").main())

@@ -33,10 +33,9 @@ def test_the_program_ends(warptrace, program, tmp_path, how, status, cause):
 
 @pytest.mark.parametrize(("victim", "cause"), [("program", "signal 9"), ("recorder", "the recorder was killed")])
 def test_a_kill(warptrace, program, tmp_path, victim, cause):
-        shell = ["sh", "-c", '"$0" "$1"; exit $?'] if victim == "recorder" else []
+    shell = ["sh", "-c", '"$0" "$1"; exit $?'] if victim == "recorder" else []
     command = [warptrace.path, "record", "-o", tmp_path, "--", *shell, program, "spin"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as recorder:
-
         pid = int(recorder.stdout.readline().split()[1])
         time.sleep(6)
         os.kill(pid if victim == "program" else recorder.pid, signal.SIGKILL)

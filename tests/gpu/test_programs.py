@@ -11,6 +11,7 @@ import pytest
 
 LIBRARIES = [sys.executable, Path(__file__).parent.parent / "programs/libraries.py"]
 TORCH = ["transformer", "compiled_transformer", "convolutions", "triton_descriptors", "graphs", "threads"]
+TORCH += ["operators", "numerics", "solvers"]
 NEEDS = dict.fromkeys([*TORCH, "forked", "spawned"], "torch") | {name: name for name in ["cupy", "jax", "numba"]}
 BUILDS = {
     "debug": ["-G", "-arch=native"],

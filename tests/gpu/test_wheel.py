@@ -9,7 +9,7 @@ PROGRAM = Path(__file__).parent.parent / "programs/torch_streams.py"
 ITEMS = 4096
 
 
-def test_the_package_records_and_analyses_pytorch(programs, tmp_path):
+def test_the_package_records_and_analyses_pytorch(gpu, tmp_path):
     pytest.importorskip("torch")
     warptrace = pytest.importorskip("warptrace")
 

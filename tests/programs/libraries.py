@@ -64,6 +64,45 @@ def convolutions():
         print(f"{loss:.3f} {model[0].weight.grad.float().norm():.2f}")
 
 
+def operators():
+    """Many of PyTorch's own kernels."""
+    torch = torch_seeded()
+    x, index = torch.randn(64, 512).cuda(), torch.randint(512, (64, 512)).cuda()
+    results = [x.topk(9).values, x.cumsum(1), x.median(1).values, index.unique(), index.flatten().bincount()]
+    results += [x.histc(50), x.var(0), x.log_softmax(1), x.nonzero(), index.mode(1).values, x.kthvalue(3).values]
+    results += [x.argsort(1), x.flatten().cumprod(0), x[x > 1], x.ravel().norm(), x.cummax(1).values]
+    for dtype in [torch.half, torch.double, torch.int8]:
+        ones = torch.ones_like(x, dtype=dtype)
+        results += [ones.scatter_add(1, index, ones), ones.scatter_reduce(1, index, 2 * ones, "amax")]
+    results += [torch.zeros(512, device="cuda").index_put((index,), x, accumulate=True)]
+    table = torch.nn.EmbeddingBag(512, 32).cuda()
+    table(index).sum().backward()
+    print(*(f"{result.float().abs().mean():.2f}" for result in [*results, table.weight.grad]))
+
+
+def numerics():
+    """cuBLAS in each precision and layout, cuFFT, cuSPARSE and cuDNN's LSTM."""
+    torch = torch_seeded()
+    x, results = torch.randn(256, 256).cuda(), []
+    torch.backends.cuda.matmul.allow_tf32 = True
+    for dtype in [torch.float, torch.half, torch.double, torch.cfloat]:
+        y = x.to(dtype)
+        results += [y @ y, y.T @ y, y @ y.T, y @ y[0], y.view(4, 64, 256) @ y.view(4, 256, 64)]
+    results += [torch.fft.fft2(x), torch.fft.rfft(x[:, :200]), x.relu().to_sparse_csr() @ x]
+    results += [torch.nn.LSTM(256, 64).cuda()(x.view(16, 16, 256))[0]]
+    print(*(f"{result.abs().float().mean():.2f}" for result in results))
+
+
+def solvers():
+    """cuSOLVER."""
+    torch = torch_seeded()
+    x = torch.randn(96, 96).cuda()
+    positive = x @ x.T + torch.eye(96, device="cuda")
+    results = [torch.linalg.cholesky(positive), torch.linalg.solve(positive, x), torch.linalg.qr(x).R]
+    results += [torch.linalg.eigvalsh(positive)]
+    print(*(f"{result.abs().mean():.2f}" for result in results))
+
+
 def triton_descriptors():
     """Tensor descriptors that are made on the host, and in the kernel."""
     torch = torch_seeded()

@@ -149,7 +149,12 @@ fn no_path_or_link_leaves_the_archive() {
     fs::remove_file(&manifest).and(symlink(outside.path().join("manifest.json"), &manifest)).unwrap();
     archive.expect("verify", &["b"], 1, "manifest.json is a link");
     archive.expect("get", &["b", "-o", text(&out)], 2, "is not a plain file");
-    archive.expect("add", &[text(&archive.trace("b")), "--name", "d"], 2, "manifest.json is a link");
+    archive.expect(
+        "add",
+        &[text(&archive.trace("b")), "--name", "d"],
+        2,
+        "manifest.json: it is behind a link",
+    );
     assert!(!out.exists());
 }
 
@@ -160,7 +165,7 @@ fn a_refused_add_changes_nothing() {
     fs::write(newer.path().join("manifest.json"), r#"{"format": 2}"#).unwrap();
     fs::remove_file(short.path().join("sources/0000000.parquet")).unwrap();
     archive.expect("add", &[text(newer.path()), "--name", "a"], 2, "uses trace format 2");
-    archive.expect("add", &[text(short.path()), "--name", "a"], 2, "lists sources/0000000.parquet");
+    archive.expect("add", &[text(short.path()), "--name", "a"], 2, "sources/0000000.parquet: No such file");
     archive.expect("add", &[CLEAN, "--name", "a", "--in-place"], 2, "needs a trace inside the folder");
     archive.expect("add", &[CLEAN, "--name", "a", "--tag", "k=1", "--tag", "k=2"], 2, "given twice");
     archive.expect("list", &[], 2, "is not an archive");

@@ -101,6 +101,8 @@ pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mu
     let contested: BTreeMap<u32, Contested> =
         contested.filter(|(_, contested)| !contested.all.is_empty()).collect();
 
+    let is_cut =
+        |id: u32| survey.of(id).finished_clusters < clusters(&program.launches[id as usize]) && survey.is_cut;
     let mut gathered = BTreeMap::<u32, Gathered>::new();
     let open = scan(
         program,
@@ -124,9 +126,9 @@ pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mu
             }
             let whole: Vec<_> =
                 gathered.extract_if(.., |&id, launch| launch.files >= survey.of(id).files.len()).collect();
-            let found = whole
-                .into_par_iter()
-                .map(|(id, launch)| compare(program, &program.launches[id as usize], launch.logs));
+            let found = whole.into_par_iter().map(|(id, launch)| {
+                compare(program, &program.launches[id as usize], is_cut(id), launch.logs)
+            });
             found.collect::<Vec<_>>().into_iter().for_each(|found| tally.merge(found));
         },
     )?;
@@ -146,11 +148,13 @@ struct Placed<'a> {
 struct Comparison<'a> {
     launch: &'a Launch,
     fences: bool,
+    /// Whether the recording lacks clusters through which others may have been ordered.
+    is_cut: bool,
     /// Every cluster's releases of each address, by ticket.
     releases: FxHashMap<u64, Vec<(&'a Write, &'a Log)>>,
 }
 
-fn compare(program: &Program, launch: &Launch, mut logs: Vec<Log>) -> Tally {
+fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>) -> Tally {
     logs.par_iter_mut().for_each(|log| log.writes.sort_by_key(|write| write.address));
     let suspects: Vec<_> = logs.iter_mut().map(|log| std::mem::take(&mut log.suspects)).collect();
     let mut releases = FxHashMap::<_, Vec<_>>::default();
@@ -161,7 +165,7 @@ fn compare(program: &Program, launch: &Launch, mut logs: Vec<Log>) -> Tally {
     }
     releases.values_mut().for_each(|writes| writes.sort_by_key(|(write, log)| (write.ticket, log.cluster)));
     let fences = program.kernel_of(launch).traits.fences || !releases.is_empty();
-    let comparison = Comparison { launch, fences, releases };
+    let comparison = Comparison { launch, fences, is_cut, releases };
 
     // Whatever is ordered after a touch has seen a later ticket, so this order never goes against it.
     let place = |log| move |touch| Placed { touch, log, seen: Touch::latest_seen(touch) };
@@ -327,7 +331,7 @@ impl Comparison<'_> {
         }
 
         let (mut todo, mut searched) = (Vec::from_iter(frontier(start, second.log)), FxHashMap::default());
-        let mut blind = first.log.overflowed || second.log.overflowed;
+        let mut blind = (self.is_cut && !todo.is_empty()) || first.log.overflowed || second.log.overflowed;
         while let Some((address, ticket)) = todo.pop() {
             let floor = searched.entry(address).or_insert(first.seen.saturating_sub(1));
             let writes = self.releases.get(&address).map_or(&[][..], Vec::as_slice);

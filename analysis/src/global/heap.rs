@@ -1,5 +1,6 @@
 //! The device heap. Its calls and accesses are ordered by their launches, and within one by tickets.
 
+use serde::{Deserialize, Serialize};
 use warptrace_schema::{Event, Kind};
 
 use crate::program::{Program, SiteId};
@@ -12,7 +13,7 @@ const MARGIN: u64 = 64;
 /// A launch, and a ticket in it.
 pub type Moment = (u32, u64);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct HeapCall {
     at: Moment,
     site: SiteId,

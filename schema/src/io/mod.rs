@@ -13,7 +13,7 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use part::PartWriter;
-pub use read::Trace;
+pub use read::{Source, Trace};
 pub use reference::{ColumnInfo, TableInfo, reference, tables};
 pub use rows::Rows;
 pub use write::{Snapshot, TableWriter, TraceWriter};
@@ -56,6 +56,10 @@ macro_rules! each_table {
     ($call:ident $args:tt: $($row:ident)+) => { [$($call::<$row> $args),+] };
 }
 use each_table;
+
+fn name<T: Table>() -> &'static str {
+    T::NAME
+}
 
 /// One file of events, with the patterns and boxes that they name.
 #[derive(Clone, Debug, Default)]

@@ -1,49 +1,99 @@
 //! Reading a trace.
 
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
 
-use super::{Error, MANIFEST, Part, Result, Rows, Table, at, each_table, part_path};
+use super::{Cause, Error, MANIFEST, Part, Result, Rows, Table, at, each_table, name, part_path};
 use crate::{Event, FORMAT, Manifest, PartInfo};
 
-/// A trace on disk.
-#[derive(Clone, Debug)]
+/// Gives the bytes of a trace's file, by its path within the trace.
+pub type Source = Arc<dyn Fn(&Path) -> std::result::Result<Vec<u8>, Cause> + Send + Sync>;
+
+/// The most bytes that a file may have, on disk or uncompressed. The recorder stays far below it.
+pub(super) const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// A trace on disk, or wherever its source reads it from.
+#[derive(Clone)]
 pub struct Trace {
     root: PathBuf,
     manifest: Manifest,
+    source: Source,
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Trace").field(&self.root).finish()
+    }
+}
+
+/// Traces come from other people, so nothing in one may lead out of its folder.
+fn check_plain(root: &Path, file: &Path) -> std::result::Result<(), Cause> {
+    let found = root.join(file).symlink_metadata()?;
+    let in_link =
+        file.parent().is_some_and(|folder| folder != Path::new("") && root.join(folder).is_symlink());
+    if in_link || !found.is_file() {
+        return Err(
+            "it is behind a link, or is no plain file. Copy the trace with `cp -rL` if you trust it.".into(),
+        );
+    } else if found.len() > MAX_FILE_BYTES {
+        return Err(format!("it has {} bytes; a file may have {MAX_FILE_BYTES}", found.len()).into());
+    }
+    Ok(())
+}
+
+fn folder(root: PathBuf) -> Source {
+    Arc::new(move |file| check_plain(&root, file).and_then(|()| Ok(fs::read(root.join(file))?)))
 }
 
 impl Trace {
-    /// Reads the manifest. Tables are read when they are asked for.
+    /// Reads the manifest, and sees that its files are there. Tables are read when they are asked for.
     pub fn open(root: &Path) -> Result<Self> {
+        if !root.is_dir() {
+            return Err(Error::Missing(root.to_owned()));
+        } else if root.join(MANIFEST).symlink_metadata().is_err() {
+            return Err(Error::Interrupted(root.to_owned()));
+        }
+        let trace = Self::from_source(root, folder(root.to_owned()))?;
+        for file in trace.manifest.tables.keys().flat_map(|table| trace.manifest.files(table)) {
+            at(&root.join(&file), || check_plain(root, &file))?;
+        }
+        Ok(trace)
+    }
+
+    /// A trace that is not on this machine. `root` only names it in messages.
+    pub fn from_source(root: &Path, source: Source) -> Result<Self> {
         #[derive(serde::Deserialize)]
         struct Versioned {
             format: u32,
         }
         let path = root.join(MANIFEST);
-        if !root.is_dir() {
-            return Err(Error::Missing(root.to_owned()));
-        } else if !path.is_file() {
-            return Err(Error::Interrupted(root.to_owned()));
-        }
-        let text = at(&path, || Ok(fs::read(&path)?))?;
-        let Versioned { format } = at(&path, || Ok(serde_json::from_slice(&text)?))?;
+        let text = at(&path, || source(MANIFEST.as_ref()))?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let Versioned { format } = at(&path, || Ok(serde_json::from_slice(text)?))?;
         if format > FORMAT {
             return Err(Error::TooNew(root.to_owned(), format));
         }
-        let mut manifest: Manifest = at(&path, || Ok(serde_json::from_slice(&text)?))?;
-        manifest.tables.values_mut().for_each(|parts| parts.sort());
-        let trace = Self::new(root.to_owned(), manifest);
-        fn is_listed<T: Table>(trace: &Trace) -> Result<()> {
-            trace.parts::<T>().map(drop)
-        }
-        each_table!(is_listed(&trace)).into_iter().collect::<Result<()>>()?;
-        Ok(trace)
+        let manifest = at(&path, || {
+            let mut manifest: Manifest = serde_json::from_slice(text)?;
+            let known = each_table!(name());
+            manifest.tables.retain(|table, _| known.contains(&table.as_str()));
+            for table in known {
+                let parts = manifest.tables.get_mut(table).filter(|parts| !parts.is_empty());
+                let parts = parts.ok_or_else(|| format!("the table {table} is missing"))?;
+                parts.sort();
+                if let Some([twice, _]) = parts.array_windows().find(|[a, b]| a.number == b.number) {
+                    return Err(format!("file {} of {table} is listed twice", twice.number).into());
+                }
+            }
+            Ok(manifest)
+        })?;
+        Ok(Self { root: root.to_owned(), manifest, source })
     }
 
     pub(super) fn new(root: PathBuf, manifest: Manifest) -> Self {
-        Self { root, manifest }
+        Self { source: folder(root.clone()), root, manifest }
     }
 
     /// The trace's folder.
@@ -66,7 +116,12 @@ impl Trace {
 
     /// The paths of a table's files, in order.
     pub fn files(&self, table: &str) -> Vec<PathBuf> {
-        self.manifest.parts(table).iter().map(|part| part_path(&self.root, table, part.number)).collect()
+        self.manifest.files(table).map(|file| self.root.join(file)).collect()
+    }
+
+    /// Checks a table's files against the manifest, without decoding their rows.
+    pub fn verify<T: Table>(&self) -> Result<()> {
+        self.parts::<T>()?.iter().try_for_each(|part| self.rows::<T>(part, None).map(drop))
     }
 
     /// All the rows of a table.
@@ -124,6 +179,16 @@ impl Trace {
     }
 
     fn rows<T: Table>(&self, info: &PartInfo, launches: Option<Range<u32>>) -> Result<Rows<T>> {
-        Rows::open(part_path(&self.root, T::NAME, info.number), info, launches)
+        let file = part_path(Path::new(""), T::NAME, info.number);
+        let path = self.root.join(&file);
+        let bytes = at(&path, || (self.source)(&file))?;
+        Rows::open(path, bytes.into(), info, launches)
+    }
+}
+
+impl Manifest {
+    /// The paths of a table's files within the trace.
+    fn files(&self, table: &str) -> impl Iterator<Item = PathBuf> {
+        self.parts(table).iter().map(move |part| part_path(Path::new(""), table, part.number))
     }
 }

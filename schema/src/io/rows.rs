@@ -1,9 +1,11 @@
 //! Reads the rows of one file. Columns are found by name, and nothing depends on row groups or
 //! compression, so that tables rewritten by other tools read the same.
 
+use std::cell::Cell;
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
@@ -16,6 +18,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::codec::Column;
+use super::read::MAX_FILE_BYTES;
 use super::{CREATED_BY, Cause, Result, Table, at};
 use crate::PartInfo;
 
@@ -35,9 +38,13 @@ pub struct Rows<T> {
 
 impl<T: Table> Rows<T> {
     /// With `launches`, only the rows whose `launch` is one of them, by which the file must be sorted.
-    pub(super) fn open(path: PathBuf, info: &PartInfo, launches: Option<Range<u32>>) -> Result<Self> {
-        at(&path, || {
-            let bytes = Bytes::from(std::fs::read(&path)?);
+    pub(super) fn open(
+        path: PathBuf,
+        bytes: Bytes,
+        info: &PartInfo,
+        launches: Option<Range<u32>>,
+    ) -> Result<Self> {
+        decoding(&path, || {
             let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
             let (count, is_own) = (
                 footer.file_metadata().num_rows() as u64,
@@ -51,6 +58,11 @@ impl<T: Table> Rows<T> {
                 return Err(format!("it holds {count} rows, but the manifest lists {}", info.rows).into());
             } else if count > MAX_FILE_ROWS {
                 return Err(format!("it holds {count} rows; a file may hold {MAX_FILE_ROWS}").into());
+            }
+            let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+            let size = chunks.fold(0u64, |size, chunk| size.saturating_add(chunk.uncompressed_size() as u64));
+            if size > MAX_FILE_BYTES {
+                return Err(format!("it unpacks to {size} bytes; a file may have {MAX_FILE_BYTES}").into());
             }
             let (declared, found) = (T::columns(), footer.file_metadata().schema_descr());
             let schema = parquet::arrow::parquet_to_arrow_schema(found, None)?;
@@ -97,7 +109,7 @@ impl<T: Table> Rows<T> {
 
     /// Adds the next batch to `rows`, and says whether there was one.
     pub fn append_to(&mut self, rows: &mut Vec<T>) -> Result<bool> {
-        at(&self.path, || {
+        decoding(&self.path, || {
             let Some(batch) = self.batches.next().transpose()? else {
                 return if self.left == 0 {
                     Ok(false)
@@ -115,6 +127,25 @@ impl<T: Table> Rows<T> {
             Ok(true)
         })
     }
+}
+
+thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
+
+/// As `at`. Some damage makes the Parquet library panic, which here is an error like any other.
+fn decoding<T>(path: &Path, work: impl FnOnce() -> std::result::Result<T, Cause>) -> Result<T> {
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_DECODING.get() {
+                usual(info)
+            }
+        }));
+    });
+    IS_DECODING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_DECODING.set(false);
+    at(path, || outcome.unwrap_or_else(|_| Err("it is damaged: its pages cannot be decoded".into())))
 }
 
 /// A column of a batch, with its declared type.

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::file::FileEncoder;
-use super::{Error, MANIFEST, Result, Table, Trace, at, each_table, part_path};
+use super::{Error, MANIFEST, Result, Table, Trace, at, each_table, name, part_path};
 use crate::{Event, FORMAT, Manifest, PartInfo, Pattern, Provenance, TensorBox};
 
 /// The files that only a snapshot lists are numbered from here.
@@ -36,9 +36,7 @@ impl TraceWriter {
         {
             return Err(Error::Exists(root.to_owned()));
         }
-        fn name<T: Table>() -> &'static str {
-            T::NAME
-        }
+
         at(root, || {
             fs::create_dir_all(root.parent().unwrap_or(root))?;
             DirBuilder::new().mode(0o700).recursive(true).create(root)?;
