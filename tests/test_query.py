@@ -277,7 +277,7 @@ def test_a_damaged_file_is_an_error(refusal, tmp_path, table, damage):
 def test_only_the_manifests_files_are_read_and_only_findings_analyses(rows, refusal, tmp_path):
     trace = shutil.copytree(CLEAN, tmp_path / "trace")
     shutil.copy(min((trace / "events").iterdir()), trace / "events/stray.parquet")
-    min((trace / "allocations").iterdir()).unlink()
+    min((trace / "allocations").iterdir()).write_bytes(b"damaged")
     assert rows(trace, "SELECT count(*) FROM accesses") == [(768,)]
     assert "allocations" in refusal(trace, "SELECT * FROM findings")
 

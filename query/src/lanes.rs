@@ -4,14 +4,11 @@
 //! file's patterns are loaded when its first row arrives, and only the last few files' are kept.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use polars::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Trace, lanes};
-
-use crate::columns;
+use warptrace_schema::{PartInfo, Pattern, Trace, lanes};
 
 const BANKS: usize = 32;
 const WORD: u64 = 4;
@@ -92,14 +89,13 @@ impl Request<'_> {
 
 /// Makes expressions over rows that have `part`, `address`, `pattern`, `mask` and `size`.
 pub struct Lanes {
-    files: FxHashMap<u32, PathBuf>,
+    trace: Arc<Trace>,
     recent: Mutex<VecDeque<(u32, Patterns)>>,
 }
 
 impl Lanes {
-    pub fn new(trace: &Trace) -> Arc<Self> {
-        let numbers = trace.manifest().parts("patterns").iter().map(|part| part.number);
-        Arc::new(Self { files: numbers.zip(trace.files("patterns")).collect(), recent: Mutex::default() })
+    pub fn new(trace: &Arc<Trace>) -> Arc<Self> {
+        Arc::new(Self { trace: trace.clone(), recent: Mutex::default() })
     }
 
     fn patterns(&self, part: u32) -> PolarsResult<Patterns> {
@@ -107,9 +103,10 @@ impl Lanes {
         if let Some((_, known)) = recent().iter().find(|file| file.0 == part) {
             return Ok(known.clone());
         }
-        let read = self.files.get(&part).map(|path| columns::patterns(path)).transpose();
-        let patterns =
-            Arc::new(read.map_err(|error| polars_err!(ComputeError: "{error:#}"))?.unwrap_or_default());
+        let mut rows = Vec::<Pattern>::new();
+        let read = self.trace.read_beside(&PartInfo { number: part, ..PartInfo::default() }, &mut rows);
+        read.map_err(|error| polars_err!(ComputeError: "{error}"))?;
+        let patterns: Patterns = Arc::new(rows.into_iter().map(|row| (row.id, row.offsets)).collect());
         let mut recent = recent();
         recent.truncate(3);
         recent.push_front((part, patterns.clone()));

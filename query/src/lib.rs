@@ -17,7 +17,7 @@
 mod accesses;
 mod arithmetic;
 mod catalog;
-mod columns;
+mod kinds;
 mod lanes;
 mod output;
 mod parse;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use polars::prelude::*;
 use polars_plan::dsl::{DslBuilder, ScanSources};
 use rayon::prelude::*;
@@ -13,7 +13,7 @@ use warptrace_analysis::{Finding, Label, Report};
 use warptrace_schema::{TableInfo, Trace};
 
 use crate::shape::Shape;
-use crate::{Analyze, accesses, catalog, columns};
+use crate::{Analyze, accesses, catalog, kinds};
 
 /// In the events of a query that only counts kinds: how many events the row stands for.
 pub const WEIGHT: &str = "#events";
@@ -58,7 +58,6 @@ impl Source {
 
     fn paths(&self, table: &str) -> Result<Vec<String>> {
         let files = self.trace.files(table);
-        ensure!(!files.is_empty(), "{}: the manifest lacks the table {table}", self.name);
         let text = |path: &Path| {
             let text = std::path::absolute(path)?.into_os_string().into_string();
             text.ok()
@@ -99,7 +98,7 @@ impl Source {
         let files: Vec<_> = self
             .paths("events")?
             .par_iter()
-            .map(|path| columns::count_kinds(path.as_ref()))
+            .map(|path| kinds::count(path).with_context(|| path.clone()))
             .collect::<Result<_>>()?;
         let mut counts = BTreeMap::<String, u64>::new();
         files.into_iter().flatten().for_each(|(kind, count)| *counts.entry(kind).or_default() += count);
