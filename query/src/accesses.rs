@@ -66,6 +66,16 @@ pub fn view(source: &Source, by_lane: bool, wanted: impl Fn(&str) -> bool) -> Re
             when(col("bulk")).then(first_lane).otherwise(col("mask")).alias("mask"),
         ]);
 
+    // Before the joins, so that a filter on these runs before them too.
+    let lanes = Lanes::new(&source.trace);
+    let measure = |name: &str, measure: fn(Request) -> u64| {
+        lanes.measure(measure, name.ends_with("address")).alias(name)
+    };
+    frame = frame.with_columns([
+        measure("low_address", |request| request.low()),
+        measure("high_address", |request| request.high()),
+    ]);
+
     let keyed = |table: &str, key: &str, columns: &[Expr]| {
         anyhow::Ok(source.scan(table, false)?.select([&[col("id").alias(key)], columns].concat()))
     };
@@ -79,14 +89,6 @@ pub fn view(source: &Source, by_lane: bool, wanted: impl Fn(&str) -> bool) -> Re
         frame = look_up(frame, "site", keyed("sites", "site", &[col("file"), col("line")])?, JoinType::Left);
     }
 
-    let lanes = Lanes::new(&source.trace);
-    let measure = |name: &str, measure: fn(Request) -> u64| {
-        lanes.measure(measure, name.ends_with("address")).alias(name)
-    };
-    frame = frame.with_columns([
-        measure("low_address", |request| request.low()),
-        measure("high_address", |request| request.high()),
-    ]);
     if !by_lane {
         let conflicts = measure("conflicts", |request| request.conflicts());
         return Ok(frame.with_columns([

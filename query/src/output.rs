@@ -57,7 +57,7 @@ impl Answer {
 
     /// Writes all its rows, or the first of a table.
     pub fn write(self, format: Format, style: Style, out: &mut dyn Write) -> Result<()> {
-        let shown = move |text: &str| if style.terminal { (style.harmless)(text) } else { text.to_owned() };
+        let shown = move |text: &str| style.terminal.then(|| (style.harmless)(text));
         match format {
             Format::Table(most) => {
                 let hex = self.hex.clone();
@@ -68,7 +68,10 @@ impl Answer {
             Format::Csv => {
                 let mut header = true;
                 self.batches(|batch| {
-                    let mut batch = as_text(batch, DataType::is_nested, |text| no_formula(shown(text)))?;
+                    let mut batch = as_text(batch, DataType::is_nested, |text| {
+                        let shown = shown(text);
+                        no_formula(shown.as_deref().unwrap_or(text)).or(shown)
+                    })?;
                     let mut bytes = Vec::new();
                     CsvWriter::new(&mut bytes)
                         .include_header(std::mem::take(&mut header))
@@ -81,10 +84,10 @@ impl Answer {
                 self.batches(|batch| {
                     let mut bytes = Vec::new();
                     let mut writer = JsonWriter::new(&mut bytes).with_json_format(JsonFormat::JsonLines);
-                    writer.finish(&mut as_text(batch, |_| false, str::to_owned)?)?;
+                    writer.finish(&mut as_text(batch, |_| false, |_| None)?)?;
                     for line in str::from_utf8(&bytes)?.lines() {
                         out.write_all(std::mem::replace(&mut before, ",\n").as_bytes())?;
-                        out.write_all(shown(line).as_bytes())?;
+                        out.write_all(shown(line).as_deref().unwrap_or(line).as_bytes())?;
                     }
                     Ok(())
                 })?;
@@ -125,16 +128,19 @@ impl Answer {
     }
 }
 
-/// Turns bytes, and the types that are `unwritable`, into text, and applies `clean` to all text and names.
+/// Turns bytes, and the types that are `unwritable`, into text, and makes each `change` to text and names.
 fn as_text(
     batch: DataFrame,
     unwritable: fn(&DataType) -> bool,
-    clean: impl Fn(&str) -> String,
+    change: impl Fn(&str) -> Option<String>,
 ) -> Result<DataFrame> {
+    let clean = |text: &str| change(text).unwrap_or_else(|| text.to_owned());
     let columns = batch.columns().iter().map(|column| {
         let name = clean(column.name()).into();
         let texts: StringChunked = match column.dtype() {
-            DataType::String => column.str()?.iter().map(|text| text.map(&clean)).collect(),
+            DataType::String if column.str()?.iter().flatten().any(|text| change(text).is_some()) => {
+                column.str()?.iter().map(|text| text.map(clean)).collect()
+            }
             other if other.is_binary() || unwritable(other) => {
                 let values = column.as_materialized_series().iter();
                 values
@@ -148,9 +154,9 @@ fn as_text(
     Ok(DataFrame::new(batch.height(), columns.collect::<PolarsResult<_>>()?)?)
 }
 
-fn no_formula(text: String) -> String {
+fn no_formula(text: &str) -> Option<String> {
     let runs = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    if runs { format!("'{text}") } else { text }
+    runs.then(|| format!("'{text}"))
 }
 
 /// Other readers of Parquet have no 128-bit integers.
