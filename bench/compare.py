@@ -9,6 +9,8 @@ frameworks.py unless named; the names in stress.cu work too, and NAME:N sets one
 import argparse
 import json
 import os
+import re
+import select
 import statistics
 import subprocess
 import sys
@@ -24,6 +26,8 @@ NVCC = ["nvcc", "-std=c++17", "-O3", "-lineinfo", "-gencode", "arch=compute_90a,
 # The peer takes long enough for one run to be steady.
 RACECHECK = ["compute-sanitizer", "--tool", "racecheck"]
 FOUND = 1
+# Start-up varies by more than this, so no ratio is worked out from a smaller time.
+LEAST_ADDED = 0.1
 
 
 @dataclass(order=True)
@@ -34,19 +38,24 @@ class Run:
 
 
 def run(command: list[str], threads: int = 0) -> Run:
-    """Runs a command to its end. The peak is that of its largest process."""
+    """Runs a command to its end. The peak is that of its first process alone."""
     environment = os.environ | {"RAYON_NUM_THREADS": str(threads)}
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=errors, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
+                peak_kb, ended = 0, os.pidfd_open(process.pid)
+        while not select.select([ended], [], [], 0.01)[0]:
+            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak_kb = int(peak[1]) if peak else peak_kb
         seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
+        os.close(ended)
+        process.wait()
+
         output.seek(0)
         errors.seek(0)
         if process.returncode not in (0, FOUND):
             print(*command, "ended with", process.returncode, errors.read().decode()[-500:], file=sys.stderr)
-        return Run(seconds, usage.ru_maxrss / 1024, output.read())
+        return Run(seconds, peak_kb / 1024, output.read())
 
 
 def row(*cells: object) -> None:
@@ -56,14 +65,16 @@ def row(*cells: object) -> None:
 def measure(warptrace: str, name: str, program: list[str], trace: Path, runs: int, peer: bool) -> float | None:
     """Prints a workload's row, and returns how many times more time racecheck adds."""
     first = run([warptrace, "record", "-o", str(trace), "--", *program])
-    plain = min(run(program) for _ in range(runs)).seconds
-    check = min(run([warptrace, "check", "--format", "json", "--", *program]) for _ in range(runs))
+        # In turns, so that a slow spell of the machine falls on both.
+    pairs = [(run(program), run([warptrace, "check", "--format", "json", "--", *program])) for _ in range(runs)]
+    plain, check = min(pair[0] for pair in pairs).seconds, min(pair[1] for pair in pairs)
+
     racecheck = run([*RACECHECK, *program]).seconds - plain if peer else None
     alone, together = (run([warptrace, "analyze", str(trace)], threads) for threads in (1, 0))
     report = json.loads(check.output)
     events, added = report["coverage"]["events"], check.seconds - plain
     size = sum(file.stat().st_size for file in trace.rglob("*.parquet"))
-    ratio = racecheck / added if racecheck and added > 0 else None
+    ratio = racecheck / max(added, LEAST_ADDED) if racecheck else None
     row(
         name,
         f"{plain:.2f}",
@@ -71,7 +82,7 @@ def measure(warptrace: str, name: str, program: list[str], trace: Path, runs: in
         f"{added:.2f}",
         f"{ratio:.1f}" if ratio else "",
         f"{events / 1e6:.1f}",
-        f"{size / events:.1f}" if events else "",
+        f"{size / events:.2f}" if events else "",
         f"{events / 1e6 / alone.seconds:.1f} / {events / 1e6 / together.seconds:.0f}",
         f"{first.peak_mb:.0f} / {together.peak_mb:.0f}",
         f"{len(report['findings'])}{'' if report['complete'] else ', incomplete'}",

@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import duckdb
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
@@ -28,3 +30,19 @@ def test_a_trace_that_pyarrow_rewrote_gives_the_same_report(warptrace, tmp_path,
     report = warptrace.report("analyze", copy)
     assert report["findings"], json.dumps(report)
     assert report == warptrace.report("analyze", RACY)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "lz4", "uncompressed"])
+def test_so_does_one_that_duckdb_rewrote(warptrace, tmp_path, compression):
+    copy = shutil.copytree(RACY, tmp_path / "copy")
+    for file in copy.glob("*/*.parquet"):
+        table = duckdb.read_parquet(str(RACY / file.relative_to(copy)))
+        columns = ", ".join(f'"{name}"' for name in sorted(table.columns))
+        table.project(columns).write_parquet(str(file), compression=compression)
+    assert warptrace.report("analyze", copy) == warptrace.report("analyze", RACY)
+
+
+def test_three_readers_agree_on_every_table():
+    for file in (DATASETS / "workloads/train").glob("*/*.parquet"):
+        rows = [tuple(row.values()) for row in pq.read_table(file).to_pylist()]
+        assert rows == duckdb.read_parquet(str(file)).fetchall() == pl.read_parquet(file).rows(), file

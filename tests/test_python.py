@@ -1,6 +1,7 @@
 """Builds the wheel, installs it in a fresh environment outside the checkout, and runs `python/package.py` there."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,11 +21,13 @@ def installed(tmp_path_factory):
     (wheel,) = folder.glob("*.whl")
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
     pip = [folder / "env/bin/python", "-I", "-m", "pip"]
-    subprocess.run([*pip, "install", "--quiet", f"{wheel}[record]", "pytest"], check=True)
+    subprocess.run([*pip, "install", "--quiet", f"{wheel}[record,ray]", "pytest", "psutil", "pyarrow"], check=True)
     wheel.unlink()
+    (folder / "tools").mkdir()
+    (folder / "tools/weed").symlink_to(shutil.which("weed"))
 
     def run(command, *arguments):
-        environment = {"PATH": "/usr/bin:/bin", "HOME": str(folder)}
+        environment = {"PATH": f"/usr/bin:/bin:{folder / 'tools'}", "HOME": str(folder)}
         return subprocess.run(
             [folder / "env/bin" / command, *arguments],
             cwd=folder,
@@ -39,6 +42,11 @@ def installed(tmp_path_factory):
 
 def test_the_package(installed):
     run = installed("pytest", "-q", "-p", "no:cacheprovider", "--noconftest", ROOT / "tests/python/package.py")
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_a_ray_cluster(installed):
+    run = installed("pytest", "-q", "-p", "no:cacheprovider", "--noconftest", ROOT / "tests/python/cluster.py")
     assert run.returncode == 0, run.stdout + run.stderr
 
 

@@ -226,6 +226,7 @@ pub enum Doubt {
     UnknownBytes,
     ForcedWaits,
     AssumedOrder,
+    RewrittenTiles,
     UnknownMemory,
     HostFunctions,
     UnmatchedStreamWaits,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use warptrace_schema::{Event, Kind, Launch, PartInfo, Pattern, Result, TensorBox, lanes, volume};
+use warptrace_schema::{Event, Kind, Launch, PartInfo, Pattern, Result, TensorBox, flags, lanes, volume};
 
 use crate::program::Program;
 use crate::ranges::Span;
@@ -11,6 +11,8 @@ use crate::tensor_map::TiledBox;
 
 /// No instruction touches more for one lane; a device `malloc` may.
 const MAX_SIZE: u32 = 1 << 20;
+/// See `flags::SCOPE`.
+const GPU_SCOPE: u32 = 3;
 
 /// A lane pattern, with what is asked of it most.
 #[derive(Clone, Copy, Default)]
@@ -207,7 +209,7 @@ impl File {
             start += rows.len() as u32;
 
             let (mut is_known, mut is_possible) = (true, true);
-            for event in rows {
+            for event in &mut *rows {
                 let mut renumber = |id: &mut u32| {
                     let index = id.wrapping_sub(first_pattern);
                     is_known &= (*id == 0) | (index < patterns);
@@ -230,6 +232,13 @@ impl File {
                 return Err("an event names an unknown site, pattern or box");
             } else if !is_possible {
                 return Err("an event has an impossible warp, mask or size");
+            } else if program.may_peek(launch) {
+                let peeking = rows
+                    .iter_mut()
+                    .filter(|event| event.flags & flags::SCOPE == 0 && program.site(event.site).peeks);
+                peeking
+                    .filter(|event| event.kind != Kind::BlockEnter)
+                    .for_each(|event| event.flags |= GPU_SCOPE);
             }
         }
         self.has_order |= orders != 0;

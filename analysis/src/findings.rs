@@ -180,7 +180,7 @@ pub fn report(program: &Program, survey: &Survey, moves_memory: bool, mut tally:
     if !is_slice && report.coverage.launches == 0 && (!program.launches.is_empty() || !moves_memory) {
         reasons.push(
             if program.launches.is_empty() {
-                "no CUDA work was recorded"
+                "no CUDA work was recorded: the program did none, or ran under compute-sanitizer or a profiler"
             } else {
                 "the filters left out every launch"
             }
@@ -224,9 +224,11 @@ fn coverage(program: &Program, tally: &Tally) -> Coverage {
 fn describe(doubt: Doubt, count: u64) -> String {
     let what = match doubt {
         Doubt::UnseenArrivals => {
-            "launches not checked for races, because they use bar.arrive and the library does not report it"
+            "launches not checked for races, because the library does not report all their arrivals at barriers"
         }
-        Doubt::TensorStores => "launches with tensor-map stores, whose bytes were not checked",
+        Doubt::TensorStores => {
+            "launches with tensor-map stores or other unreported ones, whose bytes were not checked"
+        }
         Doubt::UnknownFootprints => {
             "copies and multiplies whose bytes could not be worked out, and were not checked"
         }
@@ -237,6 +239,9 @@ fn describe(doubt: Doubt, count: u64) -> String {
         Doubt::ForcedWaits => "waits that ended for no recorded reason, and were taken to order everything",
         Doubt::AssumedOrder => {
             "global accesses taken to be ordered, because the search for their order was too long"
+        }
+        Doubt::RewrittenTiles => {
+            "clusters in which a wgmma was taken to see the tile that its warps had rewritten in place"
         }
         Doubt::UnknownMemory => {
             "accesses to memory that no recorded allocation holds, whose bounds were not checked"

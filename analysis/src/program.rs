@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use warptrace_sass::{Blind, Code, Expr, Op, Scope, Wgmma};
 use warptrace_schema::{
@@ -37,6 +37,8 @@ pub struct Program<'a> {
     /// What the separately compiled functions of each module have.
     callees: FxHashMap<u64, Traits>,
     places: FxHashMap<Place, u32>,
+    /// The modules that have a site that peeks.
+    peeking: FxHashSet<u64>,
 }
 
 /// A site's lines and, if it has none, its id.
@@ -77,6 +79,8 @@ pub struct Site {
     pub row: schema::Site,
     pub op: Op,
     pub polls: bool,
+    /// A load that counts as strong however it was compiled, since it only looks at a flag or guesses a value.
+    pub peeks: bool,
     pub drops_result: bool,
     /// The same for sites with the same source lines, which the compiler has duplicated.
     pub place: u32,
@@ -105,11 +109,9 @@ impl Traits {
                 Op::Wgmma => self.proxy_reads = true,
                 Op::MbarExpect | Op::MbarCompleteTx => self.untraced_bytes = true,
                 Op::TensorLoad if older => (self.untraced_bytes, self.unseen_loads) = (true, true),
-                // The bytes may come from a copy between shared memories.
-                Op::MbarArrive { expects: true } if oldest => {
-                    (self.untraced_bytes, self.unseen_loads) = (true, true)
+                Op::CopyArrive { .. } | Op::MbarArrive { expects: true } if oldest => {
+                    self.unseen_arrivals = true
                 }
-                Op::CopyArrive { .. } if oldest => self.unseen_arrivals = true,
                 Op::CopyArrive { .. } if older => self.false_arrivals = true,
                 Op::BarArrive if older => self.unseen_arrivals = true,
                 Op::TensorStore => self.unseen_stores = true,
@@ -145,6 +147,7 @@ impl<'a> Program<'a> {
             kernel_positions,
             callees,
             places,
+            peeking: FxHashSet::default(),
         }
     }
 
@@ -226,6 +229,7 @@ impl<'a> Program<'a> {
                 op: self.kernels[kernel as usize].code.op(row.offset),
                 row,
                 polls: false,
+                peeks: false,
                 drops_result: false,
                 place: *self.places.entry(place).or_insert(next),
                 operands: OnceLock::new(),
@@ -236,7 +240,11 @@ impl<'a> Program<'a> {
         sites.par_iter_mut().for_each(|site| {
             let (code, offset) = (&kernels[site.row.kernel as usize].code, site.row.offset);
             (site.polls, site.drops_result) = (code.polls(offset), code.drops_result(offset));
+            site.peeks = site.scope().is_none() && (site.polls || code.feeds_exchange(offset));
         });
+        for site in sites.iter().filter(|site| site.peeks) {
+            self.peeking.insert(kernels[site.row.kernel as usize].module);
+        }
         for site in sites.iter().filter(|site| site.polls && site.scope().is_none()) {
             kernels[site.row.kernel as usize].traits.polls = true;
         }
@@ -264,6 +272,11 @@ impl<'a> Program<'a> {
 
     pub fn kernel_of(&self, launch: &Launch) -> &Kernel {
         &self.kernels[launch.kernel as usize]
+    }
+
+    /// Whether a launch may run a site that peeks.
+    pub fn may_peek(&self, launch: &Launch) -> bool {
+        self.peeking.contains(&self.kernel_of(launch).module)
     }
 
     pub fn code_of(&self, site: &Site) -> &Code {

@@ -65,8 +65,9 @@ impl Shard {
 
     fn of(program: &Program, launches: Range<u32>) -> Result<Self> {
         let (mut survey, mut tally) = survey::run(program, launches)?;
-        let details = global::inspect(program, &survey, &global::Questions::of(&survey), &mut tally)?;
-        global::contest(program, &survey, &details, &mut tally)?;
+        let details =
+            global::inspect(program, &survey, &global::Questions::of(program, &survey), &mut tally)?;
+        global::contest(program, &survey, survey.ids(), &details, &mut tally)?;
         survey.launches.iter_mut().for_each(|summary| summary.contested = Default::default());
         Ok(Self { traits: traits(program, survey.ids()).unwrap_or_default(), survey, tally })
     }
@@ -101,13 +102,13 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     let (timeline, rest) =
         rayon::join(|| host::Timeline::load(&program), || survey::run(&program, survey.ids().end..u32::MAX));
     let (timeline, (rest, found)) = (timeline?, rest?);
-    let mut questions = global::Questions::of(&rest);
+    let (mut questions, new) = (global::Questions::of(&program, &rest), rest.ids());
     survey.append(rest);
     tally.merge(found);
 
     timeline.ask(&program, &survey, &mut questions, &mut tally);
     let details = global::inspect(&program, &survey, &questions, &mut tally)?;
-    global::contest(&program, &survey, &details, &mut tally)?;
+    global::contest(&program, &survey, new, &details, &mut tally)?;
     timeline.check(&program, &survey, &details, &mut tally);
     findings::report(&program, &survey, timeline.moves_memory(), tally)
 }

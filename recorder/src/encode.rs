@@ -30,8 +30,12 @@ pub fn serve(recording: &Recording, spans: Receiver<Span>) {
                 recording.progress.events.fetch_add(writer.events(), Relaxed);
                 writer.finish(number, series)
             });
-            recording.check_room(number, written);
-            recording.files.note_written(number);
+            match written {
+                Ok(bytes) => recording
+                    .files
+                    .note_written(number, bytes, |file, bytes| recording.check_room(file, Ok(bytes))),
+                failed => recording.check_room(number, failed),
+            }
         }
     }
 }

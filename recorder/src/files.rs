@@ -1,14 +1,14 @@
 //! Which files of events have been written. They are numbered as their spans leave the rings, and
 //! finished in any order. Only an unbroken run from the first is of use: a cluster's rows need those before them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub struct Files {
     pub numbered: AtomicU32,
-    /// The first that is not written, and those after it that are.
-    written: Mutex<(u32, BTreeSet<u32>)>,
+    /// The first that is not written, and the sizes of those after it that are.
+    written: Mutex<(u32, BTreeMap<u32, u64>)>,
     /// The first that the trace will not have.
     cut: AtomicU32,
 }
@@ -33,10 +33,12 @@ impl Files {
         self.cut.fetch_min(number, Relaxed) == u32::MAX
     }
 
-    pub fn note_written(&self, number: u32) {
+    /// Lengthens the run as far as it can, and gives `joined` each file that joins it, with its size.
+    pub fn note_written(&self, number: u32, bytes: u64, mut joined: impl FnMut(u32, u64)) {
         let (end, later) = &mut *self.written.lock().unwrap();
-        later.insert(number);
-        while later.remove(end) {
+        later.insert(number, bytes);
+        while let Some(bytes) = later.remove(end) {
+            joined(*end, bytes);
             *end += 1;
         }
     }

@@ -19,7 +19,7 @@ macro_rules! tables {
         impl Tables {
             pub fn flush(&mut self, trace: &TraceWriter) -> Result<()> {
                 use rayon::prelude::*;
-                let jobs: Vec<Box<dyn FnOnce() -> Result<()> + Send>> = vec![$(Box::new(|| self.$name.flush(trace))),+];
+                let jobs: Vec<Box<dyn FnOnce() -> Result<()> + Send>> = vec![$(Box::new(|| self.$name.flush(trace).map(drop))),+];
                 jobs.into_par_iter().try_for_each(|job| job())
             }
 

@@ -53,7 +53,12 @@ pub fn blind_spots(library: Version) -> Vec<&'static str> {
         (Version(13, 0), &["waits at a cluster barrier that never end"]),
         (
             BULK_LIBRARY,
-            &["failed mbarrier waits", "cp.async.mbarrier.arrive", "bulk copies out of shared memory"],
+            &[
+                "failed mbarrier waits",
+                "cp.async.mbarrier.arrive",
+                "mbarrier.arrive.expect_tx",
+                "bulk copies out of shared memory",
+            ],
         ),
     ];
     until

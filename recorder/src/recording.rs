@@ -47,6 +47,8 @@ pub struct Recording<'a> {
     pub saves: AtomicU32,
     /// Memory for the first spans.
     pub spare_pieces: Mutex<Vec<Vec<Piece>>>,
+    /// The bytes of the files that the trace will keep.
+    size: AtomicU64,
     gaps: Mutex<BTreeMap<(GapKind, String), u64>>,
     /// Rings made while the program starts, since touching their pages takes a while.
     spare_rings: Mutex<Option<Rings>>,
@@ -80,6 +82,7 @@ impl<'a> Recording<'a> {
             stacks: Stacks::default(),
             files: Files::default(),
             messages: 0.into(),
+            size: 0.into(),
             pauses: 0.into(),
             saves: 0.into(),
             spare_pieces: Mutex::default(),
@@ -106,12 +109,16 @@ impl<'a> Recording<'a> {
         }
     }
 
-    /// Stops the trace before `file` if something could not be written, or it has grown too large.
-    pub fn check_room(&self, file: u32, written: warptrace_schema::Result<()>) {
-        if let Err(cause) = written {
-            self.stop_at(file, format!("of {cause}"));
-        } else if let Some(limit) = self.options.max_size.filter(|&limit| self.trace.bytes() > limit) {
-            self.stop_at(file, format!("the trace reached --max-size ({limit} bytes)"));
+    /// Counts what was written towards the limit. Past that, or if it failed, the trace ends before `file`.
+    pub fn check_room(&self, file: u32, written: warptrace_schema::Result<u64>) {
+        match written.map(|bytes| self.size.fetch_add(bytes, Relaxed) + bytes) {
+            Ok(size) => match self.options.max_size {
+                Some(limit) if size > limit => {
+                    self.stop_at(file, format!("the trace reached --max-size ({limit} bytes)"))
+                }
+                _ => {}
+            },
+            Err(cause) => self.stop_at(file, format!("of {cause}")),
         }
     }
 

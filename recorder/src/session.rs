@@ -217,13 +217,13 @@ impl<'a> Session<'a> {
             host.tables.nodes.insert((self.process, launch.node), launch)
         };
         self.check_room(
-            whole.map_or(Ok(()), |launch| host.tables.launches.push(&self.recording.trace, launch)),
+            whole.map_or(Ok(0), |launch| host.tables.launches.push(&self.recording.trace, launch)),
         );
         Ok(())
     }
 
-    fn check_room(&self, written: warptrace_schema::Result<()>) {
-        if written.is_err() || self.recording.options.max_size.is_some() {
+    fn check_room(&self, written: warptrace_schema::Result<u64>) {
+        if !matches!(written, Ok(0)) {
             self.recording.check_room(self.recording.files.end(), written);
         }
     }

@@ -11,7 +11,7 @@ pub const FORMAT: u32 = 1;
 /// The first Sanitizer library that reports `bar.arrive`, scopes, tensor loads, proxy fences and zero fill.
 pub const FULL_LIBRARY: Version = Version(13, 5);
 
-/// The first that reports failed waits, `cp.async.mbarrier.arrive`, and bulk copies out of shared memory.
+/// The first that reports failed waits, every kind of arrival on an mbarrier, and bulk copies out of shared memory.
 pub const BULK_LIBRARY: Version = Version(12, 9);
 
 /// The major and minor version of a CUDA release.

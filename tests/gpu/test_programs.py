@@ -44,7 +44,7 @@ def test_library(check, name):
 
 @pytest.mark.parametrize("how", BUILDS)
 def test_build(build, warptrace, how):
-    for case in ["race_missing_syncthreads", "async_wait_group_too_loose", "race_global_flag_no_fence"]:
+    for case in ["race_missing_syncthreads", "async_wait_group_too_loose", "race_global_cross_block_write"]:
         program = build(f"tests/cases/{case}.cu", *BUILDS[how])
         clean = warptrace.run("check", "--", program, "ok")
         assert clean.returncode == 0 and "result right" in clean.stdout, clean

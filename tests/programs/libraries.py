@@ -149,6 +149,10 @@ def jax():
 
 def numba():
     import numpy as np
+
+    # Numba's CUDA target asks for names that the newest NumPy has dropped.
+    for old, new in [("row_stack", np.vstack), ("trapz", np.trapezoid), ("in1d", np.isin)]:
+        vars(np).setdefault(old, new)
     from numba import cuda, int32
 
     @cuda.jit

@@ -92,3 +92,13 @@ fn every_rule_has_a_page_with_both_examples_and_a_line_in_the_manual() {
         assert!(manual.contains(&format!("| `{}` | {}", rule.name, rule.summary())), "{}", rule.name);
     }
 }
+
+#[test]
+fn the_idioms_of_libraries_are_silent() {
+    for trace in
+        std::fs::read_dir(project("tests/fixtures/idioms")).unwrap().map(|entry| entry.unwrap().path())
+    {
+        let report = analyze(&trace, "default").unwrap();
+        assert!(report.findings.is_empty() && report.coverage.events > 0, "{}: {report:?}", trace.display());
+    }
+}

@@ -4,9 +4,12 @@ use std::fs;
 
 use proptest::prelude::*;
 use warptrace_schema::*;
+use warptrace_wire::row;
 
 use crate::builder::write_events;
 use crate::command::run;
+use crate::feed::{BASE, record_feed};
+use crate::recorder::{CUBIN, SYMBOL};
 use crate::{analyze, copy_of, files_of, project};
 
 #[test]
@@ -69,5 +72,48 @@ proptest! {
             Ok(report) => prop_assert_eq!(report.coverage.events, part.events.len() as u64),
             Err(error) => prop_assert!(error.to_string().contains("/events/"), "{error}"),
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(12))]
+
+    /// A program can write anything into its rings. Half of these rows belong to a launch.
+    #[test]
+    fn nonsense_in_a_ring_does_no_harm(words in prop::collection::vec(any::<[u64; 2]>(), 20_000)) {
+        let (folder, mut pieces) = (tempfile::tempdir().unwrap(), words);
+        let (mut at, mut rows) = (0, 0);
+        while let Some(count) = row::whole_pieces(&pieces[at..]) {
+            let block = row::BLOCK.get(&pieces[at..]) % 5;
+            for (field, value) in [(row::TAG, 1), (row::GRID, 0), (row::BLOCK, block)].into_iter().filter(|_| rows % 2 == 0) {
+                field.put(&mut pieces[at..], value);
+            }
+            (at, rows) = (at + count, rows + 1);
+        }
+        record_feed(|_| {}, folder.path(), |feed| {
+            feed.kernel(&CUBIN, SYMBOL, BASE);
+            feed.launch(1, 4, 1024);
+            feed.write(0, &pieces[..at]);
+        });
+        let trace = Trace::open(folder.path()).unwrap();
+        let lost = trace.select(|gap: &Gap| gap.what.contains("no known launch")).unwrap();
+        prop_assert_eq!(trace.table::<Event>().unwrap().len() as u64 + lost[0].count, rows);
+        prop_assert!(!analyze(folder.path(), "all").is_ok_and(|report| report.complete));
+    }
+
+    #[test]
+    fn a_damaged_cubin_is_a_gap_or_a_kernel(changes in prop::collection::vec(any::<[(usize, u8); 6]>(), 40)) {
+        let folder = tempfile::tempdir().unwrap();
+        let mut planned = 0;
+        record_feed(|_| {}, folder.path(), |feed| {
+            for changes in &changes {
+                let mut cubin = CUBIN.clone();
+                changes.iter().for_each(|&(at, byte)| cubin[at % CUBIN.len()] = byte);
+                planned += usize::from(feed.kernel(&cubin, SYMBOL, BASE).wanted);
+            }
+        });
+        let trace = Trace::open(folder.path()).unwrap();
+        prop_assert_eq!(trace.manifest().rows("kernels"), changes.len() as u64);
+        prop_assert_eq!(planned == changes.len(), trace.select(|gap: &Gap| gap.kind == GapKind::Lost).unwrap().is_empty());
     }
 }

@@ -59,14 +59,14 @@ fn a_full_disk_ends_the_trace_and_not_the_program() {
 fn so_does_the_size_limit() {
     let folder = tempfile::tempdir().unwrap();
     record_feed(
-        |options| options.max_size = Some(40_000),
+        |options| options.max_size = Some(20_000),
         folder.path(),
         |feed| {
             feed.kernel(&CUBIN, SYMBOL, BASE);
             (1..12).for_each(|tag| launch(feed, tag, TURNS / 2));
         },
     );
-    assert_incomplete(folder.path(), "--max-size (40000 bytes)");
+    assert_incomplete(folder.path(), "--max-size (20000 bytes)");
 }
 
 #[test]

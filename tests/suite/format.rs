@@ -131,3 +131,27 @@ proptest! {
         prop_assert!(Trace::open(folder.path()).unwrap().table::<Event>().unwrap() == events);
     }
 }
+
+proptest! {
+    #![proptest_config(crate::seeded(40))]
+
+    /// Long enough for several pages, with differences of every width.
+    #[test]
+    fn lists_come_back_as_they_were_written(seed in any::<u64>(), count in prop_oneof![0..5usize, 0..3000usize]) {
+        let mut state = seed;
+        let mut next = |bits: u64| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            state.rotate_left(17) as i64 >> (bits % 64)
+        };
+        let patterns: Vec<_> = (0..count as u32).map(|id| Pattern { id, offsets: std::array::from_fn(|_| next(seed / 64 + u64::from(id / 50))) }).collect();
+        let sites: Vec<_> = (0..count as u32).map(|id| {
+            let lines: Vec<i64> = (0..[0, 1, 3, 70, 130][next(0).unsigned_abs() as usize % 5]).map(|_| next(seed)).collect();
+            Site { id, inlined_files: lines.iter().take(66).map(i64::to_string).collect(), inlined_lines: lines, ..Site::default() }
+        }).collect();
+        let folder = tempfile::tempdir().unwrap();
+        let writer = TraceWriter::create(folder.path()).unwrap();
+        writer.write_table(&patterns).and(writer.write_table(&sites)).and(writer.finish(Provenance::default())).unwrap();
+        let trace = Trace::open(folder.path()).unwrap();
+        prop_assert!(trace.table::<Pattern>().unwrap() == patterns && trace.table::<Site>().unwrap() == sites);
+    }
+}

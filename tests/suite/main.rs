@@ -15,6 +15,7 @@ mod reference;
 mod reports;
 mod rules;
 mod seeded;
+mod shards;
 mod slice;
 mod streams;
 

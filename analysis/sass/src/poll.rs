@@ -1,4 +1,4 @@
-//! Recognises a load that waits for another thread.
+//! Recognises a load that waits for another thread, or whose value an atomic then verifies.
 //!
 //! The load's loop is the shortest cycle through it. It spins if the loop is small and neither stores nor
 //! synchronises the block, if the address is the same on each trip, and if the value decides a branch out.
@@ -17,6 +17,8 @@ const MAX_LOOP: usize = 96;
 const LD: u32 = 0x180;
 const LDG: u32 = 0x181;
 const LDS: u32 = 0x184;
+/// `ATOM.CAS`, `ATOMS.CAS` and `ATOMG.CAS`.
+const EXCHANGES: [u32; 3] = [0x18b, 0x18d, 0x1a9];
 
 impl Instruction {
     fn is_load(self) -> bool {
@@ -50,6 +52,29 @@ impl Code {
         let paths = self.quiet_paths(at);
         self.spins(at, &paths)
             || paths.keys().any(|&other| other != at && self.is_first_trip(&path(&paths, at, other), other))
+    }
+
+    /// Whether the load at `offset` gives a compare-and-swap the value to expect. That is how the compiler and
+    /// programmers build the atomics that the hardware lacks, and a stale value only costs another turn.
+    pub fn feeds_exchange(&self, offset: u32) -> bool {
+        let Some(at) = self.index(offset).filter(|&at| self.instruction(at).is_load()) else { return false };
+        let is_exchange =
+            |&at: &usize| at < self.len() && EXCHANGES.contains(&self.instruction(at).operation());
+        if !(at.saturating_sub(MAX_LOOP)..at + 2 * MAX_LOOP).any(|near| is_exchange(&near)) {
+            return false;
+        }
+        let paths = self.quiet_paths(at);
+        paths.keys().chain([&at]).any(|&last| {
+            self.flow().successors(last).iter().filter(|next| is_exchange(next)).any(|&exchange| {
+                let mut loaded: HashSet<Register> = self.writes(at).registers().collect();
+                let way =
+                    if last == at { Vec::new() } else { [&path(&paths, at, last)[1..], &[last]].concat() };
+                way.into_iter().for_each(|step| self.propagate(step, &mut loaded, false));
+                self.instruction(exchange)
+                    .register(File::General, 32)
+                    .is_some_and(|expected| loaded.contains(&expected))
+            })
+        })
     }
 
     /// For each instruction near `start` that can be reached without progress, the one before it on the

@@ -9,6 +9,7 @@
 //! strong access needs no acquire, since it does not read a stale cache.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -88,15 +89,18 @@ struct Gathered {
     files: usize,
 }
 
-pub fn contest(program: &Program, survey: &Survey, details: &Details, tally: &mut Tally) -> Result<()> {
+pub fn contest(
+    program: &Program,
+    survey: &Survey,
+    launches: Range<u32>,
+    details: &Details,
+    tally: &mut Tally,
+) -> Result<()> {
     let none = Contested::default();
-    let launches = survey
-        .launches
-        .iter()
-        .zip(survey.ids())
-        .filter(|(_, id)| !program.kernel_of(&program.launches[*id as usize]).traits.unseen_arrivals);
-    let contested = launches.map(|(summary, id)| {
-        (id, summary.contested.union(details.get(&id).map_or(&none, |answer| &answer.contested)))
+    let launches =
+        launches.filter(|&id| !program.kernel_of(&program.launches[id as usize]).traits.unseen_arrivals);
+    let contested = launches.map(|id| {
+        (id, survey.of(id).contested.union(details.get(&id).map_or(&none, |answer| &answer.contested)))
     });
     let contested: BTreeMap<u32, Contested> =
         contested.filter(|(_, contested)| !contested.all.is_empty()).collect();

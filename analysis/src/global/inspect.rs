@@ -12,7 +12,7 @@ use crate::defect::{At, Doubt, Key, Scene, Tally, Who};
 use crate::host::Neighbourhood;
 use crate::program::{Program, SiteId};
 use crate::ranges::{ByteMap, ByteSet, Span, gaps};
-use crate::rules::{out_of_bounds, use_after_free};
+use crate::rules::{out_of_bounds, uninitialised_global_read, use_after_free};
 use crate::scan::{Chunk, Pass, scan};
 use crate::survey::Survey;
 
@@ -35,8 +35,9 @@ pub struct Questions(BTreeMap<u32, BTreeMap<SiteId, Question>>);
 
 impl Questions {
     /// Asks about the instructions of each launch whose extents overlap. Plain writes among themselves
-    /// have been answered for already.
-    pub fn of(survey: &Survey) -> Self {
+    /// have been answered for already. The search for uninitialised reads asks about all.
+    pub fn of(program: &Program, survey: &Survey) -> Self {
+        let all = program.wants(&uninitialised_global_read::RULE);
         let mut questions = Self::default();
         for (summary, launch) in survey.launches.iter().zip(survey.ids()) {
             let of_class = |class: Class| summary.extents.iter().filter(move |extent| extent.class == class);
@@ -46,7 +47,7 @@ impl Questions {
                 let mut rivals = Class::ALL
                     .into_iter()
                     .filter(|&class| class != extent.class && class.conflicts(extent.class));
-                if rivals.any(|class| hulls[class as usize].overlaps(extent.hull)) {
+                if all || rivals.any(|class| hulls[class as usize].overlaps(extent.hull)) {
                     questions.about(launch, extent.site).overlap = true;
                 }
             }

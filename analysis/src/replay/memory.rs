@@ -13,6 +13,7 @@ use crate::defect::Key;
 use crate::program::{Program, Traits};
 use crate::ranges::Span;
 use crate::rules::{shared_race, uninitialised_shared_read};
+use crate::scan::mix;
 
 pub struct State {
     /// Whether the row that is being replayed comes right after a fence.
@@ -56,6 +57,11 @@ impl Cluster<'_> {
         }
     }
 
+    /// One lane's store of one word right after a fence is how a release looks.
+    fn looks_like_release(&self, store: &Event) -> bool {
+        self.memory.just_fenced && store.size <= 8 && store.mask.is_power_of_two()
+    }
+
     pub(super) fn shared_access(&mut self, context: &mut Context, w: usize, event: &Event) {
         use Kind::*;
         let (skipped, size) = used_bytes(event);
@@ -67,8 +73,7 @@ impl Cluster<'_> {
             matches!(event.kind, SharedStore | RemoteStore),
         );
         let polls = !stores && !atomic && self.program.site(event.site).polls;
-        // A store of one word right after a fence is how a release looks.
-        let releases = stores && self.memory.just_fenced && size <= 8 && event.mask.is_power_of_two();
+        let releases = stores && self.looks_like_release(event);
         if remote {
             let ranks = context
                 .file
@@ -113,7 +118,12 @@ impl Cluster<'_> {
         self.warps[w].time -= 1;
         self.warps[w].converge(lanes);
         self.warps[w].time += 1;
-        let access = self.own_access(w, event, event.kind == Kind::MatrixStore, Strength::Weak);
+        let mut access = self.own_access(w, event, event.kind == Kind::MatrixStore, Strength::Weak);
+        // Its values are not reported. Warps that run one instruction on the same rows are taken to be replicas.
+        if access.writes && event.value == 0 {
+            let rows = context.file.spread(event.pattern).hash ^ event.address;
+            access.digest = (mix(rows, event.site.into()) as u16).max(1);
+        }
         self.touch_lanes(context, w, event, SHARED | self.own_address(w, event.address), event.size, &access);
         self.warps[w].converge(lanes);
     }
@@ -132,7 +142,8 @@ impl Cluster<'_> {
         if !self.follows_flags() || self.gather_reduction(context, w, event) {
             return;
         }
-        let scope = access::scope(self.program, event);
+        let releases = event.kind == Kind::GlobalStore && self.looks_like_release(event);
+        let scope = access::scope(self.program, event).or(releases.then_some(Scope::Gpu));
         if self.watch.is_some() {
             let strength = scope.map_or(Strength::Weak, |scope| {
                 if scope >= Scope::Gpu { Strength::Strong } else { Strength::Block }

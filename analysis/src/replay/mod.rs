@@ -136,6 +136,7 @@ impl<'a> Cluster<'a> {
             (0..self.warps.len()).for_each(|w| self.end_reductions(w));
             self.tally = Tally { defects: std::mem::take(&mut self.tally.defects), ..Tally::default() };
         } else if !self.traits.unseen_arrivals {
+            self.tally.doubt(Doubt::RewrittenTiles, self.shadow.trusted_rewrites.into());
             self.judge_divergence();
             self.judge_bulk_stores();
             self.judge_peers();

@@ -60,6 +60,8 @@ pub struct Entry {
     /// For a read: whether it knew of a completed copy into its line. For a thread's write: whether a
     /// copy has overwritten it since.
     pub after_copy: bool,
+    /// For a thread's write: whether its warp rewrites bytes that it has read from a completed copy.
+    pub in_place: bool,
 }
 
 /// From where an access looks at the earlier ones.
@@ -99,6 +101,9 @@ pub struct Shadow {
     pub tracks_proxy: bool,
     /// Set when two writes were excused because their digests are equal.
     pub compared_values: bool,
+    /// Set when a `wgmma` was taken to see a tile that its warpgroup had rewritten in place. cuBLAS
+    /// transposes operands so, with neither a barrier nor a fence.
+    pub trusted_rewrites: bool,
 }
 
 impl Access {
@@ -171,6 +176,7 @@ impl Shadow {
                 piece,
                 access: *access,
                 after_copy: false,
+                in_place: false,
             });
             self.lines.mark(index, [true; 2]);
         }
@@ -264,13 +270,20 @@ impl Shadow {
             found.extend(pieces.iter().find_map(|(offset, piece)| {
                 let index = first_line.wrapping_add_signed(*offset);
                 let shared = tile.piece(index).filter(|old| old.bytes() & piece.bytes() != 0)?;
-                let old = Entry { piece: shared, access: tile.access, after_copy: tile.after_copy };
+                let old = Entry {
+                    piece: shared,
+                    access: tile.access,
+                    after_copy: tile.after_copy,
+                    in_place: false,
+                };
                 let (old_lanes, new_lanes, bytes) =
                     viewers.iter().find_map(|viewer| unordered(&old, piece, viewer))?;
                 let after_copy =
                     !access.writes && self.lines.get(index).is_some_and(|line| line.is_fed(viewers));
-                let (new, address) =
-                    (Entry { piece: *piece, access: *access, after_copy }, address_of(index, bytes));
+                let (new, address) = (
+                    Entry { piece: *piece, access: *access, after_copy, in_place: false },
+                    address_of(index, bytes),
+                );
                 Some(Conflict { old, old_lanes, new, new_lanes, address, unfenced: false })
             }));
         });
@@ -307,8 +320,21 @@ impl Shadow {
                     });
                 });
             }
-            let new =
-                Entry { piece: *piece, access: *access, after_copy: !access.writes && line.is_fed(viewers) };
+            let rewrites = |read: &Entry| {
+                read.after_copy
+                    && read.access.actor == access.actor
+                    && read.piece.bytes() & piece.bytes() != 0
+            };
+            let in_place = by_proxy
+                && access.writes
+                && access.agent == Agent::Thread
+                && line.lists[0].entries.iter().any(rewrites);
+            let new = Entry {
+                piece: *piece,
+                access: *access,
+                after_copy: !access.writes && line.is_fed(viewers),
+                in_place,
+            };
             let lists = usize::from(!access.writes)
                 ..if access.strength == Strength::Strong && !self.has_narrow { 2 } else { 3 };
             for list in &mut line.lists[lists] {
@@ -336,6 +362,16 @@ impl Shadow {
                             conflict = (unfenced != 0)
                                 .then_some(((unfenced & unfenced.wrapping_neg(), 0, common), true));
                         }
+                    }
+                    let warpgroup = |access: &Access| {
+                        (access.issuer / self.warps_per_block, access.issuer % self.warps_per_block / 4)
+                    };
+                    if conflict.is_some()
+                        && old.in_place
+                        && access.agent == Agent::Wgmma
+                        && warpgroup(access) == warpgroup(&old.access)
+                    {
+                        (conflict, self.trusted_rewrites) = (None, true);
                     }
                     if let Some(((old_lanes, new_lanes, bytes), unfenced)) = conflict
                         && found.iter().all(|known| known.old.access.site != old.access.site)

@@ -26,8 +26,8 @@ pub struct Choice<'a> {
 
 fn write<T: Table>(writer: &TraceWriter, rows: impl IntoIterator<Item = T>) -> Result<()> {
     let mut table = TableWriter::default();
-    rows.into_iter().try_for_each(|row| table.push(writer, row))?;
-    Ok(table.flush(writer)?)
+    rows.into_iter().try_for_each(|row| table.push(writer, row).map(drop))?;
+    Ok(table.flush(writer).map(drop)?)
 }
 
 pub fn copy(trace: &Trace, host: &Host, choice: &Choice, writer: &TraceWriter) -> Result<()> {

@@ -32,8 +32,10 @@ impl<T: Table> Default for FileEncoder<T> {
             Field::new(column.name, column.layout.data_type.clone(), column.layout.nullable)
         };
         let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
-        let schema =
-            ArrowSchemaConverter::new().convert(&schema).expect("every declared type has a Parquet one");
+        let schema = ArrowSchemaConverter::new()
+            .schema_root(CREATED_BY)
+            .convert(&schema)
+            .expect("every declared type has a Parquet one");
         let columns = columns.into_iter().zip(schema.columns()).map(|(column, leaf)| {
             let pages = Pages::new(leaf.clone(), column.layout.encoding);
             (column, pages)

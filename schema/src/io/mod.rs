@@ -21,7 +21,8 @@ pub use write::{Snapshot, TableWriter, TraceWriter};
 use crate::{Event, FORMAT, Kernel, Launch, Pattern, Site, TensorBox};
 
 const MANIFEST: &str = "manifest.json";
-/// What the footers of the files that this crate writes say. Only those are held to their checksums.
+/// The maker and the schema's name in the files that this crate writes. A file that has either is held to its
+/// checksum. One that has neither was rewritten by another tool.
 const CREATED_BY: &str = "warptrace";
 
 /// So many rows stay in the nearest cache while they are turned into columns, or made from them.

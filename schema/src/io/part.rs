@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::file::FileEncoder;
-use super::{Error, Part, Result, TraceWriter};
+use super::{Error, Part, Result, Table, TraceWriter};
 use crate::{Event, Kind, PartInfo, Pattern, TensorBox};
 
 impl TraceWriter {
@@ -26,7 +26,7 @@ impl TraceWriter {
                 ..*event
             });
         }
-        writer.finish(number, series)
+        writer.finish(number, series).map(drop)
     }
 }
 
@@ -102,21 +102,21 @@ impl<'a> PartWriter<'a> {
         self.events.rows()
     }
 
-    /// Writes the file, if it has any events. If that fails, the trace has nothing of it.
-    pub fn finish(&mut self, number: u32, series: u32) -> Result<()> {
+    /// Writes the files that have any rows, and returns their size. If that fails, the trace has no such events.
+    pub fn finish(&mut self, number: u32, series: u32) -> Result<u64> {
+        fn write<T: Table>(trace: &TraceWriter, info: PartInfo, file: &mut FileEncoder<T>) -> Result<u64> {
+            if file.rows() == 0 { Ok(0) } else { trace.write(info, file) }
+        }
         let (trace, info) = (self.trace, PartInfo { number, series, ..PartInfo::default() });
         let launches = self.events.last_mut().map(|last| [self.first_launch, last.launch]);
-        let mut outcome = Ok(());
-        if self.patterns.rows() > 0 {
-            outcome = trace.write(info.clone(), &mut self.patterns);
+        match (write(trace, info.clone(), &mut self.patterns), write(trace, info.clone(), &mut self.boxes)) {
+            (Ok(patterns), Ok(boxes)) => {
+                Ok(patterns + boxes + write(trace, PartInfo { launches, ..info }, &mut self.events)?)
+            }
+            (patterns, boxes) => {
+                drop(self.events.finish(Ok(std::io::sink())));
+                patterns.and(boxes)
+            }
         }
-        if self.boxes.rows() > 0 {
-            outcome = outcome.and(trace.write(info.clone(), &mut self.boxes));
-        }
-        if outcome.is_ok() && launches.is_some() {
-            return trace.write(PartInfo { launches, ..info }, &mut self.events);
-        }
-        drop(self.events.finish(Ok(std::io::sink())));
-        outcome
     }
 }

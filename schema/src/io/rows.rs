@@ -46,9 +46,10 @@ impl<T: Table> Rows<T> {
     ) -> Result<Self> {
         decoding(&path, || {
             let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
+            let about = footer.file_metadata();
             let (count, is_own) = (
-                footer.file_metadata().num_rows() as u64,
-                footer.file_metadata().created_by() == Some(CREATED_BY),
+                about.num_rows() as u64,
+                about.created_by() == Some(CREATED_BY) || about.schema().name() == CREATED_BY,
             );
             if is_own
                 && info.checksum.is_some_and(|listed| listed != xxhash_rust::xxh3::xxh3_64(&bytes) as u32)

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -23,7 +23,6 @@ pub struct TraceWriter {
     tables: Mutex<BTreeMap<String, Vec<PartInfo>>>,
     /// How many ids of patterns, and of boxes, have been given out.
     pub(super) ids: [AtomicU32; 2],
-    bytes: AtomicU64,
     drafted: AtomicU32,
     /// The drafts that the manifest lists.
     published: Mutex<Vec<(&'static str, u32)>>,
@@ -43,38 +42,33 @@ impl TraceWriter {
             // Of two recordings that chose the same folder, one fails here.
             Ok(each_table!(name()).iter().try_for_each(|table| fs::create_dir(root.join(table)))?)
         })?;
-        let (tables, ids, bytes, drafted, published) = Default::default();
-        Ok(Self { root: root.to_owned(), tables, ids, bytes, drafted, published })
+        let (tables, ids, drafted, published) = Default::default();
+        Ok(Self { root: root.to_owned(), tables, ids, drafted, published })
     }
 
     /// Writes all the rows of a table, in place of any that an earlier call wrote.
     pub fn write_table<T: Table>(&self, rows: &[T]) -> Result<()> {
         self.tables.lock().unwrap().remove(T::NAME);
-        self.write(PartInfo::default(), &mut FileEncoder::of(rows))
+        self.write(PartInfo::default(), &mut FileEncoder::of(rows)).map(drop)
     }
 
-    pub(super) fn write<T: Table>(&self, info: PartInfo, file: &mut FileEncoder<T>) -> Result<()> {
-        let info = self.store(info, file)?;
+    /// Returns the file's size.
+    pub(super) fn write<T: Table>(&self, info: PartInfo, file: &mut FileEncoder<T>) -> Result<u64> {
+        let (info, bytes) = self.store(info, file)?;
         self.tables.lock().unwrap().entry(T::NAME.into()).or_default().push(info);
-        Ok(())
+        Ok(bytes)
     }
 
     /// Writes a file, and lists it nowhere.
-    fn store<T: Table>(&self, info: PartInfo, file: &mut FileEncoder<T>) -> Result<PartInfo> {
+    fn store<T: Table>(&self, info: PartInfo, file: &mut FileEncoder<T>) -> Result<(PartInfo, u64)> {
         let (path, rows) = (part_path(&self.root, T::NAME, info.number), file.rows());
         at(&path, || {
             let sink = File::create(&path).map(|file| Summed { file, hash: Xxh3Default::new(), bytes: 0 });
             let written = file.finish(sink.map(|sink| BufWriter::with_capacity(1 << 17, sink)));
             let written = written.map_err(io::Error::from).and_then(|sink| Ok(sink.into_inner()?));
             let Summed { hash, bytes, .. } = written.inspect_err(|_| drop(fs::remove_file(&path)))?;
-            self.bytes.fetch_add(bytes, Relaxed);
-            Ok(PartInfo { rows, checksum: Some(hash.digest() as u32), ..info })
+            Ok((PartInfo { rows, checksum: Some(hash.digest() as u32), ..info }, bytes))
         })
-    }
-
-    /// The size of the files that have been written.
-    pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
     }
 
     /// Deletes the files of events from number `first` on.
@@ -87,9 +81,7 @@ impl TraceWriter {
     }
 
     fn delete(&self, table: &str, number: u32) {
-        let path = part_path(&self.root, table, number);
-        self.bytes.fetch_sub(path.metadata().map_or(0, |file| file.len()), Relaxed);
-        drop(fs::remove_file(path));
+        drop(fs::remove_file(part_path(&self.root, table, number)));
     }
 
     /// The files that have been written so far, with those of events up to number `end`.
@@ -158,7 +150,7 @@ impl Snapshot<'_> {
     /// Adds rows that are in no file yet.
     pub fn add<T: Table>(&mut self, rows: &[T]) -> Result<()> {
         let number = FIRST_DRAFT + self.writer.drafted.fetch_add(1, Relaxed);
-        let info =
+        let (info, _) =
             self.writer.store(PartInfo { number, ..PartInfo::default() }, &mut FileEncoder::of(rows))?;
         self.manifest.tables.entry(T::NAME.into()).or_default().push(info);
         self.drafts.push((T::NAME, number));
@@ -198,10 +190,10 @@ pub struct TableWriter<T> {
 impl<T: Table> TableWriter<T> {
     const FILE_ROWS: usize = 1 << 16;
 
-    /// Adds a row. It is kept even if a file cannot be written.
-    pub fn push(&mut self, trace: &TraceWriter, row: T) -> Result<()> {
+    /// Adds a row, and returns the size of the file that this filled, if any. It is kept even if that fails.
+    pub fn push(&mut self, trace: &TraceWriter, row: T) -> Result<u64> {
         self.rows.push(row);
-        if self.rows.len() == Self::FILE_ROWS { self.flush(trace) } else { Ok(()) }
+        if self.rows.len() == Self::FILE_ROWS { self.flush(trace) } else { Ok(0) }
     }
 
     /// The rows that are in no file yet.
@@ -209,16 +201,17 @@ impl<T: Table> TableWriter<T> {
         &self.rows
     }
 
-    /// Writes those rows.
-    pub fn flush(&mut self, trace: &TraceWriter) -> Result<()> {
-        if !self.rows.is_empty() {
-            trace.write(
-                PartInfo { number: self.files, ..PartInfo::default() },
-                &mut FileEncoder::of(&self.rows),
-            )?;
-            self.files += 1;
-            self.rows.clear();
+    /// Writes those rows, and returns the file's size.
+    pub fn flush(&mut self, trace: &TraceWriter) -> Result<u64> {
+        if self.rows.is_empty() {
+            return Ok(0);
         }
-        Ok(())
+        let bytes = trace.write(
+            PartInfo { number: self.files, ..PartInfo::default() },
+            &mut FileEncoder::of(&self.rows),
+        )?;
+        self.files += 1;
+        self.rows.clear();
+        Ok(bytes)
     }
 }

@@ -80,3 +80,10 @@ KERNEL chase(int* g) { FLAGS; int i = 1; while (i != 0) i = flags[i]; g[1] = i; 
 KERNEL sum(int* g, int n) { FLAGS; int s = 0; for (int i = 0; i < n; i++) s += flags[1]; g[1] = s; }
 KERNEL storing(int* g) { FLAGS; while (flags[1] == 0) flags[2] = 1; g[1] = 1; }
 KERNEL converging(int* g) { FLAGS; while (flags[1] == 0) __syncthreads(); g[1] = 1; }
+
+// Atomics that are loops of compare-and-swap, and a load that gives only the new value.
+KERNEL exchange_shared(float* g) { __shared__ float sum[32]; atomicAdd(&sum[threadIdx.x % 3], 1.f); __syncthreads(); g[0] = sum[1]; }
+KERNEL exchange_global(int* g) {
+  for (int seen = g[threadIdx.x % 3], old = ~seen; old != seen;) old = seen, seen = atomicCAS(&g[threadIdx.x % 3], old, old * 3 + 1);
+}
+KERNEL exchange_other(int* g) { atomicCAS(g, 0, g[threadIdx.x + 1]); }

@@ -26,3 +26,16 @@ fn other_loads_do_not() {
         assert_eq!(polls(arch, "spin_then_read").last(), Some(&false), "sm_{arch}");
     }
 }
+
+#[test]
+fn only_the_load_of_an_expected_value_feeds_an_exchange() {
+    for arch in ARCHS {
+        let feeds = |name: &str, load: &str| {
+            let kernel = kernel("flow", arch, name);
+            kernel.find(load).into_iter().map(|offset| kernel.code.feeds_exchange(offset)).collect::<Vec<_>>()
+        };
+        assert_eq!(feeds("exchange_shared", "LDS"), [true, false], "sm_{arch}");
+        assert!(feeds("exchange_global", "LDG").contains(&true), "sm_{arch}");
+        assert_eq!(feeds("exchange_other", "LDG"), [false], "sm_{arch}");
+    }
+}
