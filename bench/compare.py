@@ -43,7 +43,7 @@ def run(command: list[str], threads: int = 0) -> Run:
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=errors, env=environment)
-                peak_kb, ended = 0, os.pidfd_open(process.pid)
+        peak_kb, ended = 0, os.pidfd_open(process.pid)
         while not select.select([ended], [], [], 0.01)[0]:
             peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
             peak_kb = int(peak[1]) if peak else peak_kb
@@ -65,7 +65,7 @@ def row(*cells: object) -> None:
 def measure(warptrace: str, name: str, program: list[str], trace: Path, runs: int, peer: bool) -> float | None:
     """Prints a workload's row, and returns how many times more time racecheck adds."""
     first = run([warptrace, "record", "-o", str(trace), "--", *program])
-        # In turns, so that a slow spell of the machine falls on both.
+    # In turns, so that a slow spell of the machine falls on both.
     pairs = [(run(program), run([warptrace, "check", "--format", "json", "--", *program])) for _ in range(runs)]
     plain, check = min(pair[0] for pair in pairs).seconds, min(pair[1] for pair in pairs)
 

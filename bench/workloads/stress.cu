@@ -142,7 +142,7 @@ Answer atomics(unsigned* data, int scale) {
 
 // ---- many_kernels ----
 
-constexpr int kKernels = 300;
+constexpr int kKernels = 2000;
 
 template <int Id>
 __global__ void shift(unsigned* data) {
