@@ -49,7 +49,8 @@ fn edited<T: Table>(trace: impl AsRef<Path>, change: impl FnOnce(&mut Vec<T>)) -
     let file = Path::new(T::NAME).join("0000000.parquet");
     fs::copy(scratch.path().join(&file), copy.path().join(&file)).unwrap();
     edit_manifest(copy.path(), |manifest| {
-        manifest.tables.get_mut(T::NAME).unwrap()[0].rows = rows.len() as u64
+        let part = &mut manifest.tables.get_mut(T::NAME).unwrap()[0];
+        (part.rows, part.checksum) = (rows.len() as u64, None);
     });
     copy
 }

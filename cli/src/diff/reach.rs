@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use warptrace_analysis::{Finding, short_name};
-use warptrace_schema::{FULL_LIBRARY, Gap, GapKind, Kernel, Launch, Trace};
+use warptrace_schema::{FULL_LIBRARY, Gap, GapKind, Kernel, Launch, Trace, Version};
 
 pub struct Reach {
     /// For each kernel's short name, whether each of its launches was recorded.
@@ -12,7 +12,7 @@ pub struct Reach {
     filters_launches: bool,
     /// Whether anything but whole launches was filtered out.
     is_cut: bool,
-    has_full_library: bool,
+    library: Version,
 }
 
 impl Reach {
@@ -32,7 +32,7 @@ impl Reach {
         Ok(Self {
             filters_launches: !filters.is_empty(),
             is_cut: filters.iter().any(|gap| gap.what != "launches"),
-            has_full_library: trace.manifest().provenance.library >= FULL_LIBRARY,
+            library: trace.manifest().provenance.library.min(FULL_LIBRARY),
             launches,
         })
     }
@@ -48,8 +48,7 @@ impl Reach {
         } else if skips_more {
             Some("filters out launches that the other recorded")
         } else {
-            (other.has_full_library && !self.has_full_library)
-                .then_some("was made with an older Sanitizer library")
+            (self.library < other.library).then_some("was made with an older Sanitizer library")
         }
     }
 

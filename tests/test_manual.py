@@ -1,0 +1,54 @@
+"""The manual's commands run, and its links lead somewhere."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
+RACY = ROOT / "datasets/cases/async_multicast_peer_not_released.bug"
+# What the pages' examples take for granted.
+TRACES = ["run-7", "before", "after", "new"]
+STAND_INS = {"s3://ci/kernels": "ci", "./app": "true", "./hangs": "true", "python3 train.py": "true", "~/": "./"}
+STAND_INS |= {"--kernel gemm --launch 100-199 --block 3,1,0": "--kernel . --launch 0-199 --block 0,0,0"}
+
+
+def commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    return [line for block in blocks for line in block.splitlines() if line.startswith("warptrace ")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands(warptrace, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(warptrace.path).parent), prepend=":")
+    monkeypatch.setenv("COMMIT", "1234abc")
+    monkeypatch.chdir(tmp_path)
+    for folder in ["datasets", "tests"]:
+        Path(folder).symlink_to(ROOT / folder)
+    Path(".local/share/bash-completion/completions").mkdir(parents=True)
+    for archive in ["ci", "my-archive"]:
+        assert warptrace.run("archive", "add", archive, RACY, "--name", "main/app").returncode == 0
+    for command in commands(page):
+        for name in [*TRACES, "small"]:
+            shutil.rmtree(name, ignore_errors=True)
+            if name != "small" and f"-o {name}" not in command:
+                shutil.copytree(RACY, name)
+        for words, stand_in in STAND_INS.items():
+            command = command.replace(words, stand_in)
+        run = subprocess.run(command, shell=True, input="SELECT 1", capture_output=True, text=True, check=False)
+        # With no CUDA work to record, or no GPU, these cannot tell.
+        statuses = [0, 2] if command.split()[1] in ["check", "doctor"] else [0, 1]
+        assert run.returncode in statuses and "error:" not in run.stderr, (command, run.stderr)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], anchor
