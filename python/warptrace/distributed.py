@@ -8,6 +8,7 @@ the location: the same path, or credentials for S3.
 import argparse
 import importlib
 import json
+import logging
 import subprocess
 import sys
 import tempfile
@@ -67,15 +68,15 @@ def _merge(arguments: list[str], *shards: Result) -> Result:
 def _task(function: Any, cpus: int) -> Any:
     """Connects to the cluster that RAY_ADDRESS names, unless `ray.init` has been called."""
     if not ray.is_initialized():
-        ray.init(address="auto", logging_level="ERROR")
+        ray.init(address="auto", logging_level=logging.ERROR)
     threads = {"env_vars": {"RAYON_NUM_THREADS": str(cpus)}}
-    options = {"num_cpus": cpus, "max_retries": 5, "retry_exceptions": [Killed], "runtime_env": threads}
+    options: dict[str, Any] = {"num_cpus": cpus, "max_retries": 5, "retry_exceptions": [Killed], "runtime_env": threads}
     return ray.remote(**options)(function)
 
 
 def _tasks(cpus: int) -> int:
     """Enough to keep the cluster busy when they take different times."""
-    resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    resources = ray.cluster_resources()
     return TASKS_FOR_A_CPU * max(1, int(resources.get("CPU", 1)) // cpus)
 
 

@@ -73,10 +73,10 @@ impl Message for *const c_char {
 
 impl Message for *const wchar_t {
     fn text(self) -> String {
-        // SAFETY: see the trait; the string ends in a zero.
         let units = if self.is_null() {
             &[]
         } else {
+            // SAFETY: see the trait; the string ends in a zero.
             unsafe { std::slice::from_raw_parts(self, libc::wcslen(self)) }
         };
         units.iter().map(|&unit| char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
