@@ -79,6 +79,13 @@ pub enum Shape {
 }
 
 impl Global {
+    /// Whether [`Self::of`] can give anything for a row of this kind.
+    #[inline(always)]
+    pub fn may_be_in(kind: Kind) -> bool {
+        use Kind::*;
+        kind.is_global_access() || matches!(kind, CopyAsync | BulkLoad | TensorLoad | BulkStore | BulkReduce)
+    }
+
     #[inline(always)]
     pub fn of(program: &Program, event: &Event) -> Option<Self> {
         use Kind::*;

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use warptrace_schema::{
-    Direction, Event, HostEvent, HostKind, Kernel, Kind, Launch, Memcpy, Memset, PartInfo, Result, TensorBox,
-    Trace, volume,
+    Columns, Direction, Event, Events, HostEvent, HostKind, Kernel, Kind, Launch, Memcpy, Memset, PartInfo,
+    Result, TensorBox, Trace, volume,
 };
 
 use crate::program::damaged;
@@ -87,6 +87,7 @@ impl Totals {
     }
 
     /// Adds an event. `tile` gives the bytes of a tensor copy's box.
+    #[inline(always)]
     fn count(&mut self, event: &Event, tile: impl Fn(u32) -> u64) {
         use Kind::*;
         let (size, times) = (u64::from(event.size), 1 + u64::from(event.repeats));
@@ -202,18 +203,21 @@ fn count_file(
     kernel_of: &FxHashMap<u32, u32>,
 ) -> Result<FxHashMap<u32, Totals>> {
     let (mut rows, mut batch, mut boxes) =
-        (trace.events(info, 0..u32::MAX)?, Vec::new(), Vec::<TensorBox>::new());
+        (trace.events(info, 0..u32::MAX)?, Events::default(), Vec::<TensorBox>::new());
     trace.read_beside(info, &mut boxes)?;
     let tiles: FxHashMap<u32, u64> =
         boxes.iter().filter_map(|row| Some((row.id, TiledBox::decode(row)?.bytes()))).collect();
     let mut totals = FxHashMap::<u32, Totals>::default();
     while rows.append_to(&mut batch)? {
-        for events in batch.chunk_by(|a, b| a.launch == b.launch) {
-            let kernel = kernel_of.get(&events[0].launch);
+        let mut rows = 0..;
+        for launches in batch.launch.chunk_by(|a, b| a == b) {
+            let kernel = kernel_of.get(&launches[0]);
             let kernel =
                 kernel.ok_or_else(|| trace.damaged(info, "an event names an unknown launch".into()))?;
             let totals = totals.entry(*kernel).or_default();
-            events.iter().for_each(|event| totals.count(event, |id| tiles.get(&id).copied().unwrap_or(0)));
+            for row in rows.by_ref().take(launches.len()) {
+                totals.count(&batch.get(row), |id| tiles.get(&id).copied().unwrap_or(0));
+            }
         }
         batch.clear();
     }

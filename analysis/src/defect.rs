@@ -235,7 +235,7 @@ pub enum Doubt {
 }
 
 /// All that an analysis, or a part of one, has found. Merging is commutative.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub defects: BTreeMap<Key, Instances>,
     pub doubts: BTreeMap<Doubt, u64>,
@@ -269,11 +269,17 @@ impl Tally {
         }
     }
 
-    pub fn merge(&mut self, other: Self) {
-        other.defects.into_iter().for_each(|(key, instances)| self.merge_instances(key, instances));
-        other.doubts.into_iter().for_each(|(doubt, count)| self.doubt(doubt, count));
+    /// Adds all that is no defect.
+    #[inline]
+    pub fn add_counts(&mut self, other: &Self) {
+        other.doubts.iter().for_each(|(&doubt, &count)| self.doubt(doubt, count));
         self.async_operations += other.async_operations;
         self.barrier_phases += other.barrier_phases;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.add_counts(&other);
+        other.defects.into_iter().for_each(|(key, instances)| self.merge_instances(key, instances));
         self.stopped = self.stopped.take().into_iter().chain(other.stopped).min();
     }
 

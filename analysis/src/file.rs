@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use warptrace_schema::{Event, Kind, Launch, PartInfo, Pattern, Result, TensorBox, flags, lanes, volume};
+use warptrace_schema::{
+    Columns, Event, Events, Kind, Launch, PartInfo, Patterns, Result, TensorBox, flags, lanes, volume,
+};
 
 use crate::program::Program;
 use crate::ranges::Span;
@@ -11,6 +13,8 @@ use crate::tensor_map::TiledBox;
 
 /// No instruction touches more for one lane; a device `malloc` may.
 const MAX_SIZE: u32 = 1 << 20;
+/// A kernel with regular accesses has fewer.
+const FEW_PATTERNS: u64 = 256;
 /// See `flags::SCOPE`.
 const GPU_SCOPE: u32 = 3;
 
@@ -31,13 +35,14 @@ pub struct Spread {
 /// Patterns and boxes are numbered from 1 within it.
 #[derive(Default)]
 pub struct File {
-    events: Vec<Event>,
-    patterns: Vec<Pattern>,
+    number: u32,
+    events: Events,
+    patterns: Patterns,
     spreads: Vec<Spread>,
     boxes: Vec<Option<TiledBox>>,
     /// The ids in the trace of the first pattern and the first box.
     first_ids: [u32; 2],
-    has_order: bool,
+    is_scattered: bool,
     /// Where the rows of each warp start.
     warps: Vec<u32>,
     /// Each cluster's launch and index, and the place of its first warp in `warps`.
@@ -54,27 +59,47 @@ pub struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
+    pub fn rows(self) -> Range<usize> {
+        self.starts[0] as usize..self.starts[self.starts.len() - 1] as usize
+    }
+
     /// The rows of each warp that has any.
-    pub fn warps(self) -> impl Iterator<Item = &'a [Event]> {
-        self.starts.windows(2).map(|ends| &self.file.events[ends[0] as usize..ends[1] as usize])
+    pub fn warps(self) -> impl Iterator<Item = Range<usize>> {
+        self.starts.array_windows().map(|&[start, end]| start as usize..end as usize)
     }
 }
 
-/// The warp whose rows are being checked.
-#[derive(Default)]
-struct Cursor {
-    /// Its launch, cluster, block and index.
-    place: Option<(u32, u32, u32, u32)>,
-    lanes: u32,
-}
+/// The launch, cluster, block and warp of the last row that was checked.
+type Cursor = Option<(u32, u32, u32, u32)>;
+
+const IMPOSSIBLE: &str = "an event has an impossible warp, mask or size";
 
 impl File {
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    pub fn events(&self) -> &Events {
+        &self.events
+    }
+
+    #[inline(always)]
+    pub fn event(&self, row: usize) -> Event {
+        self.events.get(row)
+    }
+
+    #[inline(always)]
+    pub fn kinds(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Kind)> {
+        rows.clone().zip(self.events.kind[rows].iter().copied())
+    }
+
+    #[inline(always)]
     pub fn spread(&self, pattern: u32) -> &Spread {
         &self.spreads[pattern as usize]
     }
 
     pub fn offsets(&self, pattern: u32) -> &[i64; 32] {
-        pattern.checked_sub(1).map_or(&[0; 32], |index| &self.patterns[index as usize].offsets)
+        pattern.checked_sub(1).map_or(&[0; 32], |index| &self.patterns.offsets[index as usize])
     }
 
     /// Each lane of `mask` with its address.
@@ -95,9 +120,9 @@ impl File {
         self.boxes[id as usize - 1].as_ref()
     }
 
-    /// Whether any of its rows has an `order`.
-    pub fn has_order(&self) -> bool {
-        self.has_order
+    /// Whether many of its rows have patterns of their own.
+    pub fn is_scattered(&self) -> bool {
+        self.is_scattered
     }
 
     /// Gives `visit` each cluster of these launches. Returns how many events they have.
@@ -114,18 +139,20 @@ impl File {
             return Err(bad("the ids of its patterns or boxes are not consecutive"));
         }
         let (mut cursor, mut count) = (Cursor::default(), 0);
-        self.has_order = false;
+        (self.number, self.is_scattered) =
+            (info.number, self.spreads.len() as u64 > FEW_PATTERNS + info.rows / 64);
         self.events.clear();
         self.warps.clear();
         self.clusters.clear();
         loop {
-            let checked = self.events.len();
+            let checked = self.events.kind.len();
             let more = rows.append_to(&mut self.events)?;
-            count += (self.events.len() - checked) as u64;
-            self.check(program, launches, checked, &mut cursor).map_err(bad)?;
+            count += (self.events.kind.len() - checked) as u64;
+            self.check_columns(program, checked).map_err(bad)?;
+            self.check_places(program, launches, checked, &mut cursor).map_err(bad)?;
             if !more {
                 self.clusters.push((0, 0, self.warps.len() as u32));
-                self.warps.push(self.events.len() as u32);
+                self.warps.push(self.events.kind.len() as u32);
             }
             for &[(launch, cluster, first), (.., end)] in self.clusters.array_windows() {
                 let (launch, starts) =
@@ -137,7 +164,7 @@ impl File {
                 // The last cluster may go on in the next batch.
                 [_, .., (launch, cluster, first)] => {
                     let start = self.warps[first as usize];
-                    self.events.drain(..start as usize);
+                    self.events.remove(0..start as usize);
                     self.warps.drain(..first as usize);
                     self.warps.iter_mut().for_each(|row| *row -= start);
                     self.clusters.clear();
@@ -150,100 +177,110 @@ impl File {
 
     /// Reads the patterns and boxes, and says whether their ids are consecutive.
     fn read_operands(&mut self, program: &Program, info: &PartInfo) -> Result<bool> {
-        self.patterns.clear();
-        self.spreads.clear();
-        self.spreads.push(Spread::default());
-        let (mut rows, mut boxes) = (program.trace.beside(info)?, Vec::<TensorBox>::new());
-        let mut consecutive = true;
-        while rows.as_mut().map_or(Ok(false), |rows| rows.append_to(&mut self.patterns))? {
-            let known = self.spreads.len() - 1;
-            for (pattern, index) in self.patterns[known..].iter().zip(known as u32..) {
-                consecutive &= pattern.id.wrapping_sub(self.patterns[0].id) == index;
-                self.spreads.push(spread(&pattern.offsets));
-            }
-        }
+        let mut boxes = Vec::<TensorBox>::new();
+        program.trace.read_columns_beside(info, &mut self.patterns)?;
         program.trace.read_beside(info, &mut boxes)?;
+        self.spreads.clear();
+        self.spreads.extend([Spread::default()].into_iter().chain(self.patterns.offsets.iter().map(spread)));
         self.boxes = boxes.iter().map(TiledBox::decode).collect();
-        self.first_ids = [
-            self.patterns.first().map_or(1, |pattern| pattern.id),
-            boxes.first().map_or(1, |tensor| tensor.id),
-        ];
-        Ok(consecutive
-            && boxes.iter().zip(0..).all(|(tensor, index)| tensor.id.wrapping_sub(boxes[0].id) == index))
+        let ids = [&self.patterns.id, &boxes.iter().map(|tensor| tensor.id).collect()];
+        self.first_ids = ids.map(|ids| ids.first().copied().unwrap_or(1));
+        Ok(ids.iter().all(|ids| ids.array_windows().all(|[id, next]| id.wrapping_add(1) == *next)))
     }
 
-    /// Checks and renumbers the events from `first` on, and notes where warps and clusters start.
+    /// Checks and renumbers the events from `first` on. It does not stop at a fault, so that its loops are simple.
     #[inline(never)]
-    fn check(
+    fn check_columns(&mut self, program: &Program, first: usize) -> std::result::Result<(), &'static str> {
+        let ([first_pattern, first_box], patterns) = (self.first_ids, self.patterns.id.len() as u32);
+        let Events { kind, site, mask, pattern, pattern2, size, value, .. } = &mut self.events;
+        let mut is_known = site[first..].iter().fold(true, |all, &site| all & program.has_site(site));
+        for ids in [pattern, pattern2] {
+            for id in ids.get_mut(first..).unwrap_or_default() {
+                let index = id.wrapping_sub(first_pattern);
+                is_known &= (*id == 0) | (index < patterns);
+                *id = if *id == 0 { 0 } else { index.wrapping_add(1) };
+            }
+        }
+        let (kinds, sizes) = (&kind[first..], &size[first..]);
+        if kinds.iter().fold(false, |any, &kind| any | (kind == Kind::TensorLoad)) {
+            for (_, id) in kinds.iter().zip(&mut value[first..]).filter(|row| *row.0 == Kind::TensorLoad) {
+                let index = id.wrapping_sub(first_box);
+                is_known &= (index as usize) < self.boxes.len();
+                *id = index.wrapping_add(1);
+            }
+        }
+        let is_large = |(&kind, &size)| (size > MAX_SIZE) & (kind != Kind::Malloc);
+        if !is_known {
+            Err("an event names an unknown site, pattern or box")
+        } else if mask[first..].contains(&0)
+            || kinds.iter().zip(sizes).fold(false, |any, row| any | is_large(row))
+        {
+            Err(IMPOSSIBLE)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Checks the places of the events from `first` on, and notes where warps and clusters start.
+    #[inline(never)]
+    fn check_places(
         &mut self,
         program: &Program,
         launches: &Range<u32>,
         first: usize,
         cursor: &mut Cursor,
     ) -> std::result::Result<(), &'static str> {
-        let ([first_pattern, first_box], patterns) = (self.first_ids, self.patterns.len() as u32);
-        let (mut start, mut orders) = (first as u32, 0);
-        for rows in self.events[first..]
-            .chunk_by_mut(|a, b| (a.launch, a.block, a.warp) == (b.launch, b.block, b.warp))
-        {
-            let Event { launch: id, block, warp, .. } = rows[0];
+        let Events { launch: ids, block: blocks, warp: warps, kind, site, mask, flags, .. } =
+            &mut self.events;
+        let mut start = first;
+        while let Some(&id) = ids.get(start) {
             let launch =
                 program.launches.get(id as usize).filter(|launch| launch.recorded && launches.contains(&id));
             let launch = launch.ok_or("an event names an unknown launch")?;
-            let same_block = cursor.place.filter(|last| (last.0, last.2) == (id, block));
-            if same_block.is_none() && u64::from(block) >= volume(launch.grid()) {
-                return Err("an event lies outside its launch's grid");
-            }
-            let cluster = same_block.map_or_else(|| launch.cluster_of(block).0, |last| last.1);
-            let (next, last) = (Some((id, cluster, block, warp)), cursor.place);
-            if next < last {
-                return Err("its rows are not sorted by launch, cluster, block and warp");
-            } else if next > last {
-                if last.is_none_or(|last| (last.0, last.1) != (id, cluster)) {
-                    self.clusters.push((id, cluster, self.warps.len() as u32));
+            let (rows, threads) = (start..start + run_length(&ids[start..]), volume(launch.block()));
+            while start < rows.end {
+                let (block, block_end) = (blocks[start], start + run_length(&blocks[start..rows.end]));
+                if u64::from(block) >= volume(launch.grid()) {
+                    return Err("an event lies outside its launch's grid");
                 }
-                self.warps.push(start);
-                let threads = volume(launch.block()).saturating_sub(32 * u64::from(warp));
-                *cursor = Cursor { place: next, lanes: u32::MAX.unbounded_shr(32 - threads.min(32) as u32) };
-            }
-            start += rows.len() as u32;
-
-            let (mut is_known, mut is_possible) = (true, true);
-            for event in &mut *rows {
-                let mut renumber = |id: &mut u32| {
-                    let index = id.wrapping_sub(first_pattern);
-                    is_known &= (*id == 0) | (index < patterns);
-                    *id = if *id == 0 { 0 } else { index.wrapping_add(1) };
-                };
-                renumber(&mut event.pattern);
-                renumber(&mut event.pattern2);
-                is_known &= program.has_site(event.site);
-                is_possible &= (event.mask != 0)
-                    & (event.mask & !cursor.lanes == 0)
-                    & ((event.size <= MAX_SIZE) | (event.kind == Kind::Malloc));
-                orders |= event.order;
-                if event.kind == Kind::TensorLoad {
-                    let index = event.value.wrapping_sub(first_box);
-                    is_known &= (index as usize) < self.boxes.len();
-                    event.value = index.wrapping_add(1);
+                let cluster = launch.cluster_of(block).0;
+                while start < block_end {
+                    let (warp, end) = (warps[start], start + run_length(&warps[start..block_end]));
+                    let next = Some((id, cluster, block, warp));
+                    if next < *cursor {
+                        return Err("its rows are not sorted by launch, cluster, block and warp");
+                    } else if next > *cursor {
+                        if cursor.is_none_or(|last| (last.0, last.1) != (id, cluster)) {
+                            self.clusters.push((id, cluster, self.warps.len() as u32));
+                        }
+                        self.warps.push(start as u32);
+                        *cursor = next;
+                    }
+                    let lanes = threads.saturating_sub(32 * u64::from(warp));
+                    if lanes < 32 && mask[start..end].iter().any(|mask| mask >> lanes != 0) {
+                        return Err(IMPOSSIBLE);
+                    }
+                    start = end;
                 }
             }
-            if !is_known {
-                return Err("an event names an unknown site, pattern or box");
-            } else if !is_possible {
-                return Err("an event has an impossible warp, mask or size");
-            } else if program.may_peek(launch) {
-                let peeking = rows
-                    .iter_mut()
-                    .filter(|event| event.flags & flags::SCOPE == 0 && program.site(event.site).peeks);
-                peeking
-                    .filter(|event| event.kind != Kind::BlockEnter)
-                    .for_each(|event| event.flags |= GPU_SCOPE);
+            for row in if program.may_peek(launch) { rows } else { 0..0 } {
+                if flags[row] & flags::SCOPE == 0
+                    && kind[row] != Kind::BlockEnter
+                    && program.site(site[row]).peeks
+                {
+                    flags[row] |= GPU_SCOPE;
+                }
             }
         }
-        self.has_order |= orders != 0;
         Ok(())
     }
+}
+
+/// How many of the cells at the front are equal to the first.
+#[inline(always)]
+fn run_length(cells: &[u32]) -> usize {
+    let same = cells.as_chunks::<8>().0.iter().take_while(|chunk| **chunk == [cells[0]; 8]).count() * 8;
+    same + cells[same..].iter().take_while(|&&cell| cell == cells[0]).count()
 }
 
 fn spread(offsets: &[i64; 32]) -> Spread {

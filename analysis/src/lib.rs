@@ -13,8 +13,8 @@
 //!
 //! The work is a few passes over the events, each of which skips the files that it does not need:
 //!
-//! 1. `survey` replays every cluster's shared memory and barriers, and notes which global bytes each
-//!    launch writes and between which addresses each of its instructions stays.
+//! 1. `survey` notes which global bytes each launch writes, and between which addresses each of its
+//!    instructions stays. Meanwhile `twins` replays the shared memory and barriers of each distinct cluster.
 //! 2. `global::inspect` looks closely at the instructions whose ranges overlap something.
 //! 3. `global::contest` replays the launches in which threads do share global bytes.
 //!
@@ -24,6 +24,7 @@
 
 mod access;
 pub mod activity;
+mod bounds;
 mod defect;
 pub mod evidence;
 mod file;
@@ -38,8 +39,10 @@ mod report;
 pub mod rules;
 mod scan;
 mod shard;
+mod signature;
 mod survey;
 mod tensor_map;
+mod twins;
 
 use std::sync::atomic::AtomicU64;
 

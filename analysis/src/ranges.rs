@@ -46,42 +46,9 @@ impl Span {
 pub struct ByteSet(Vec<Span>);
 
 impl ByteSet {
-    /// The union of `spans`. `twice` is given the bytes that more than one of them holds.
-    pub fn union(mut spans: Vec<Span>, mut twice: impl FnMut(Span)) -> Self {
-        spans.retain(|span| !span.is_empty());
-        // This sort merges runs that are in order already, which is how most spans come.
-        if spans.len() < 1 << 15 {
-            spans.sort_by_key(|span| span.start);
-        } else {
-            spans.par_sort_by_key(|span| span.start);
-        }
-        spans.dedup_by(|next, last| {
-            if next.start < last.end {
-                twice(next.intersection(*last));
-            }
-            let touches = next.start <= last.end;
-            last.end = if touches { last.end.max(next.end) } else { last.end };
-            touches
-        });
+    pub fn new(mut spans: Vec<Span>) -> Self {
+        unite(&mut spans, |_| {});
         Self(spans)
-    }
-
-    /// As [`Self::union`], for long lists that are sets already. The addresses are shared out among the cores.
-    pub fn merge(sets: &[Vec<Span>], mut twice: impl FnMut(Span)) -> Self {
-        const SAMPLE_EVERY: usize = 256;
-        let mut samples: Vec<u64> =
-            sets.iter().flat_map(|set| set.iter().step_by(SAMPLE_EVERY)).map(|span| span.start).collect();
-        samples.sort_unstable();
-        let bounds: Vec<u64> =
-            [0].into_iter().chain(samples.into_iter().step_by(64).skip(1)).chain([u64::MAX]).collect();
-        let shares = bounds.par_windows(2).map(|ends| {
-            let (share, mut repeated) = (Span { start: ends[0], end: ends[1] }, Vec::new());
-            let spans = sets.iter().flat_map(|set| within(set, share)).collect();
-            (Self::union(spans, |span| repeated.push(span)).0, Self::from_iter(repeated).0)
-        });
-        let (spans, repeated): (Vec<_>, Vec<_>) = shares.unzip();
-        repeated.into_iter().flatten().for_each(&mut twice);
-        spans.into_iter().flatten().collect()
     }
 
     pub fn spans(&self) -> &[Span] {
@@ -109,11 +76,63 @@ impl ByteSet {
     pub fn outside(&self, span: Span) -> impl Iterator<Item = Span> {
         gaps(span, self.within(span))
     }
+}
 
-    pub fn common<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Span> + 'a {
-        let (few, many) = if self.0.len() < other.0.len() { (self, other) } else { (other, self) };
-        few.0.iter().flat_map(|span| many.within(*span))
+/// Makes `spans` a set. `twice` is given the bytes that more than one of them held.
+#[inline]
+pub fn unite(spans: &mut Vec<Span>, mut twice: impl FnMut(Span)) {
+    spans.retain(|span| !span.is_empty());
+    if !spans.is_sorted_by_key(|span| span.start) {
+        sort(spans);
     }
+    spans.dedup_by(|next, last| {
+        if next.start < last.end {
+            twice(next.intersection(*last));
+        }
+        let touches = next.start <= last.end;
+        last.end = if touches { last.end.max(next.end) } else { last.end };
+        touches
+    });
+}
+
+#[inline(never)]
+fn sort(spans: &mut [Span]) {
+    if spans.len() < 1 << 8 {
+        return spans.sort_unstable_by_key(|span| span.start);
+    } else if spans.len() > 1 << 17 {
+        return spans.par_sort_by_key(|span| span.start);
+    }
+    // Only the bits that differ are sorted by.
+    let least = spans.iter().fold(u64::MAX, |least, span| least.min(span.start));
+    let shift = spans.iter().fold(0, |bits, span| bits | (span.start - least)).trailing_zeros();
+    radsort::sort_by_key(spans, |span| (span.start - least) >> shift);
+}
+
+/// As [`unite`], for long lists that are sets already. The addresses are shared out among the cores.
+pub fn unite_sets(sets: &[Vec<Span>], mut twice: impl FnMut(Span)) -> Vec<Span> {
+    const SAMPLE_EVERY: usize = 256;
+    let mut samples: Vec<u64> =
+        sets.iter().flat_map(|set| set.iter().step_by(SAMPLE_EVERY)).map(|span| span.start).collect();
+    samples.sort_unstable();
+    let bounds: Vec<u64> =
+        [0].into_iter().chain(samples.into_iter().step_by(32).skip(1)).chain([u64::MAX]).collect();
+    let shares = bounds.par_windows(2).map(|ends| {
+        let (share, mut spans, mut repeated) =
+            (Span { start: ends[0], end: ends[1] }, Vec::new(), Vec::new());
+        sets.iter().for_each(|set| spans.extend(within(set, share)));
+        unite(&mut spans, |span| repeated.push(span));
+        spans.shrink_to_fit();
+        (spans, ByteSet::new(repeated).0)
+    });
+    let (spans, repeated): (Vec<_>, Vec<_>) = shares.unzip();
+    repeated.into_iter().flatten().for_each(&mut twice);
+    ByteSet::new(spans.concat()).0
+}
+
+/// The bytes that are in both sets.
+pub fn common<'a>(a: &'a [Span], b: &'a [Span]) -> impl Iterator<Item = Span> + 'a {
+    let (few, many) = if a.len() < b.len() { (a, b) } else { (b, a) };
+    few.iter().flat_map(|span| within(many, *span))
 }
 
 fn within(set: &[Span], span: Span) -> impl Iterator<Item = Span> {
@@ -123,7 +142,7 @@ fn within(set: &[Span], span: Span) -> impl Iterator<Item = Span> {
 
 impl FromIterator<Span> for ByteSet {
     fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
-        Self::union(spans.into_iter().collect(), |_| {})
+        Self::new(spans.into_iter().collect())
     }
 }
 

@@ -9,13 +9,24 @@ use std::sync::Mutex;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Launch, PartInfo, Result};
+use warptrace_schema::{Event, Launch, PartInfo, Result, Table};
 
 pub use crate::file::{Chunk, File, mix};
 use crate::program::Program;
 
 /// A file, and the launches that are wanted of it.
 pub type Wanted<'a> = (&'a PartInfo, Range<u32>);
+
+/// What to read, given the numbers of files, each with a launch that is wanted of it.
+pub fn files_of<'a>(program: &'a Program, launches: impl Iterator<Item = (u32, u32)>) -> Vec<Wanted<'a>> {
+    let mut wanted = FxHashMap::<u32, Range<u32>>::default();
+    for (file, launch) in launches {
+        let range = wanted.entry(file).or_insert(launch..launch);
+        *range = range.start.min(launch)..range.end.max(launch + 1);
+    }
+    let parts = program.trace.manifest().parts(Event::NAME);
+    parts.iter().filter_map(|part| Some((part, wanted.remove(&part.number)?))).collect()
+}
 
 /// One pass over some of the files.
 pub trait Pass<'a>: Sync {

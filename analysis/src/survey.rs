@@ -1,24 +1,23 @@
-//! The first pass, and for most programs the only one: replays every cluster, and sums up each
-//! launch's global accesses.
+//! The first pass, and for most programs the only one: sums up each launch's global accesses, and hands
+//! every cluster to `twins`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use warptrace_schema::{Ending, Event, Gap, GapKind, Kind, Launch, Result, Table, volume};
 
-use crate::access::{Class, Global, used_bytes};
-use crate::defect::{Key, Scene, Tally, Who};
+use crate::access::{Class, Global};
+use crate::bounds::is_aligned;
+use crate::defect::Tally;
 use crate::global::{Claims, Contested, HeapCall};
-use crate::program::{Program, RESERVED_SHARED_BYTES, SiteId};
+use crate::program::{Program, SiteId};
 use crate::ranges::Span;
 use crate::replay::silent::ENTRY;
-use crate::replay::{self, Cluster};
-use crate::rules::{misaligned_access, out_of_bounds};
-use crate::scan::{Chunk, Pass, Wanted, scan};
+use crate::scan::{Chunk, Pass, Wanted, files_of, scan};
+use crate::twins::{self, Backlog, Open};
 
 /// Between which addresses an instruction stays in one launch.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -76,17 +75,9 @@ impl Survey {
         self.is_cut = later.is_cut;
     }
 
-    /// The files that hold events of these launches, which must come in order.
+    /// The files that hold events of these launches.
     pub fn files<'a>(&self, program: &'a Program, launches: impl Iterator<Item = u32>) -> Vec<Wanted<'a>> {
-        let mut wanted = FxHashMap::<u32, Range<u32>>::default();
-        for launch in launches {
-            self.of(launch)
-                .files
-                .iter()
-                .for_each(|&file| wanted.entry(file).or_insert(launch..0).end = launch + 1);
-        }
-        let parts = program.trace.manifest().parts(Event::NAME);
-        parts.iter().filter_map(|part| Some((part, wanted.remove(&part.number)?))).collect()
+        files_of(program, launches.flat_map(|id| self.of(id).files.iter().map(move |&file| (file, id))))
     }
 }
 
@@ -106,11 +97,12 @@ struct Output {
     share: Option<Share>,
     heap: Vec<HeapCall>,
     tally: Tally,
+    backlog: Backlog,
 }
 
 #[derive(Default)]
 struct Scratch {
-    replay: replay::Scratch,
+    twins: twins::Scratch,
     /// For each site, one more than the place of its extent in the current share.
     slots: Vec<u32>,
     writes: Vec<Global>,
@@ -120,8 +112,7 @@ struct Scratch {
 struct Surveyor<'a>(&'a Program<'a>);
 
 impl<'a> Pass<'a> for Surveyor<'a> {
-    /// The clusters that have not finished, each with its shared memory's size.
-    type Series = FxHashMap<(u32, u32), (Cluster<'a>, u64)>;
+    type Series = Open<'a>;
     type Scratch = Scratch;
     type Output = Output;
 
@@ -139,20 +130,11 @@ impl<'a> Pass<'a> for Surveyor<'a> {
         if scratch.slots.len() < self.0.site_limit() {
             scratch.slots = vec![0; self.0.site_limit()];
         }
-        let key = (launch.id, chunk.cluster);
-        let (mut cluster, mut shared_end) = open
-            .remove(&key)
-            .unwrap_or_else(|| (Cluster::new(self.0, launch, chunk.cluster, None), u64::MAX));
-        let Output { share, heap, tally, .. } = output;
+        let Output { share, heap, tally, backlog, .. } = output;
         let share = share.get_or_insert_with(|| Share { launch: launch.id, ..Share::default() });
-        self.sum_up(chunk, &mut shared_end, scratch, share, heap, tally);
-        cluster.run(chunk, &mut scratch.replay);
-        if cluster.is_finished() {
-            share.finished_clusters += 1;
-            cluster.finish(tally);
-        } else {
-            open.insert(key, (cluster, shared_end));
-        }
+        self.sum_up(chunk, scratch, share, heap, tally);
+        share.finished_clusters +=
+            u64::from(open.follow(self.0, (chunk, launch), true, &mut scratch.twins, backlog));
     }
 
     fn end_file(&self, scratch: &mut Scratch, output: &mut Output, events: u64) {
@@ -169,7 +151,6 @@ impl Surveyor<'_> {
     fn sum_up(
         &self,
         chunk: Chunk,
-        shared_end: &mut u64,
         scratch: &mut Scratch,
         share: &mut Share,
         heap: &mut Vec<HeapCall>,
@@ -180,34 +161,27 @@ impl Surveyor<'_> {
         let waits = program.kernel_of(chunk.launch).traits.grid_wait;
         let may_start_early = chunk.launch.programmatic || chunk.launch.node != 0;
         for rows in chunk.warps() {
+            let first = file.event(rows.start);
             // After a barrier, another thread's `griddepcontrol.wait` may cover this one.
-            let mut early = may_start_early && (!waits || rows[0].kind == BlockEnter);
-            for event in rows {
-                match event.kind {
-                    BlockEnter => *shared_end = u64::from(event.size) + RESERVED_SHARED_BYTES,
-                    SharedResize => *shared_end = u64::MAX,
-                    BarrierSync | MbarrierWait | ClusterWait => early &= !waits,
-                    SharedLoad | SharedStore | SharedAtomic | MatrixLoad | MatrixStore | CopyAsync => {
-                        let (skipped, size) = used_bytes(event);
-                        if file.hull((event.address & 0xff_ffff) + skipped, event.pattern, size).end
-                            > *shared_end
-                        {
-                            self.beyond_shared(chunk, event, *shared_end, tally);
-                        }
-                        self.check_alignment(chunk, event, event.address, event.pattern, tally);
+            let mut early = may_start_early && (!waits || first.kind == BlockEnter);
+            for (row, kind) in file.kinds(rows) {
+                if !Global::may_be_in(kind) {
+                    match kind {
+                        BarrierSync | MbarrierWait | ClusterWait => early &= !waits,
+                        Malloc | Free => heap.extend(HeapCall::of(file, &file.event(row))),
+                        _ => {}
                     }
-                    Malloc | Free => heap.extend(HeapCall::of(file, event)),
-                    _ => {}
+                    continue;
                 }
-                let Some(operand) = Global::of(program, event) else { continue };
-                if event.kind.is_global_access() {
-                    self.check_alignment(chunk, event, event.address, event.pattern, tally);
-                } else if event.kind == CopyAsync {
-                    self.check_alignment(chunk, event, event.address2, event.pattern2, tally);
+                let event = file.event(row);
+                let Some(operand) = Global::of(program, &event) else { continue };
+                if kind.is_global_access() {
+                    is_aligned(chunk, row, (event.address, event.pattern, event.size), tally);
+                } else if kind == CopyAsync {
+                    is_aligned(chunk, row, (event.address2, event.pattern2, event.size), tally);
                 }
-                early = early
-                    && !(waits
-                        && scratch.replay.steps.between(program, rows[0].site | ENTRY, event.site).grid_wait);
+                let steps = &mut scratch.twins.replay.steps;
+                early = early && !(waits && steps.between(program, first.site | ENTRY, event.site).grid_wait);
                 let slot = &mut scratch.slots[event.site as usize];
                 if *slot == 0 {
                     share.extents.push(Extent {
@@ -228,35 +202,6 @@ impl Surveyor<'_> {
         }
         share.claims.add_cluster(&mut scratch.cluster);
     }
-
-    #[inline(always)]
-    fn check_alignment(&self, chunk: Chunk, event: &Event, address: u64, pattern: u32, tally: &mut Tally) {
-        let low_bits = u64::from(event.size).saturating_sub(1);
-        if (address | chunk.file.spread(pattern).bits) & low_bits != 0
-            && let Some((lane, address)) = chunk
-                .file
-                .addresses(address, pattern, event.mask)
-                .find(|(_, address)| address & low_bits != 0)
-        {
-            let who = Who::new(chunk.launch, event.block, event.warp, 1 << lane);
-            let key = Key::new(&misaligned_access::RULE, event.site, event.site);
-            tally.add(key, Scene::Launch(event.launch), || {
-                misaligned_access::defect(event.site, who, address, event.size)
-            });
-        }
-    }
-
-    #[cold]
-    fn beyond_shared(&self, chunk: Chunk, event: &Event, end: u64, tally: &mut Tally) {
-        let addresses = chunk.file.addresses(event.address & 0xff_ffff, event.pattern, event.mask);
-        let (lane, address) = addresses.max_by_key(|(_, address)| *address).unwrap_or_default();
-        let who = Who::new(chunk.launch, event.block, event.warp, 1 << lane);
-        tally.add(
-            Key::new(&out_of_bounds::RULE, event.site, event.site),
-            Scene::Launch(event.launch),
-            || out_of_bounds::shared(event.site, who, address, end - RESERVED_SHARED_BYTES),
-        );
-    }
 }
 
 /// Surveys those of the launches that the program has.
@@ -271,6 +216,7 @@ pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
     let mut survey =
         Survey { first: launches.start, launches: summaries.collect(), heap: Vec::new(), is_cut };
     let (mut tally, mut running) = (Tally::default(), BTreeMap::<u32, Claims>::new());
+    let mut backlog = Backlog::default();
     let open = scan(program, &files, &Surveyor(program), |outputs| {
         for (file, output) in outputs {
             for share in output.shares {
@@ -282,7 +228,9 @@ pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
             }
             survey.heap.extend(output.heap);
             tally.merge(output.tally);
+            backlog.merge(output.backlog);
         }
+        backlog.settle();
         let is_over = |id: u32| survey.of(id).finished_clusters >= clusters(&program.launches[id as usize]);
         running
             .par_iter_mut()
@@ -294,9 +242,7 @@ pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
         claims.settle();
         survey.of_mut(id).contested = claims.into_contested();
     }
-    for (cluster, _) in open.into_iter().flat_map(FxHashMap::into_values) {
-        cluster.finish(&mut tally);
-    }
+    tally.merge(backlog.finish(program, open)?);
     Ok((survey, tally))
 }
 

@@ -12,6 +12,12 @@ pub trait Named: Copy + 'static {
     fn name(self) -> &'static str {
         Self::ALL[self.index()].1
     }
+
+    /// The value with this name. The search starts at the position where it probably is.
+    fn find(name: &[u8], likely: usize) -> Option<Self> {
+        let mut entries = Self::ALL.get(likely).into_iter().chain(Self::ALL);
+        entries.find(|entry| entry.1.as_bytes() == name).map(|entry| entry.0)
+    }
 }
 
 macro_rules! named {
@@ -48,15 +54,48 @@ macro_rules! codec {
     };
 }
 
+/// Declares a table's rows column by column too, if it gives that a name.
+macro_rules! columns {
+    (of $($row:tt)+) => {};
+    ($name:ident of $row:ident { $($field:ident: $type:ty,)+ }) => {
+        #[doc = concat!("[`", stringify!($row), "`]s, column by column.")]
+        #[derive(Clone, Debug, Default)]
+        pub struct $name { $(#[doc = concat!("See [`", stringify!($row), "`].")] pub $field: Vec<$type>,)+ }
+
+        impl $name {
+            /// One row. Only the fields that the caller uses are fetched.
+            #[inline(always)]
+            pub fn get(&self, row: usize) -> $row {
+                $row { $($field: self.$field.get(row).copied().unwrap_or_default(),)+ }
+            }
+        }
+
+        #[cfg(feature = "io")]
+        impl $crate::Columns for $name {
+            type Row = $row;
+
+            fn push(&mut self, row: $row) {
+                $(self.$field.push(row.$field);)+
+            }
+
+            fn buffers(&mut self) -> Vec<&mut dyn $crate::io::column::Buffer> {
+                vec![$(&mut self.$field,)+]
+            }
+        }
+    };
+}
+
 macro_rules! table {
     (
-        $(#[doc = $about:literal])+ $row:ident $(+ $derive:ident)* in $table:literal {
+        $(#[doc = $about:literal])+ $row:ident $(+ $derive:ident)* in $table:literal $(as $columns:ident)? {
             $($(#[doc = $doc:literal])+ $field:ident: $type:ty $(as $codec:ident)?,)+
         }
     ) => {
         $(#[doc = $about])+
         #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize $(, $derive)*)]
         pub struct $row { $($(#[doc = $doc])+ pub $field: $type,)+ }
+
+        columns!($($columns)? of $row { $($field: $type,)+ });
 
         #[cfg(feature = "io")]
         impl $crate::Table for $row {

@@ -160,7 +160,7 @@ table! {
     /// One row for each instruction that a warp ran. A file's rows are sorted by launch, cluster, block and
     /// warp, and a warp's rows are in program order. A shared address holds its block's rank in the cluster in
     /// bits 24 and up.
-    Event + Copy in "events" {
+    Event + Copy in "events" as Events {
         /// See `launches`.
         launch: u32 as Runs,
         /// The block's linear index: x + y × width + z × width × height.
@@ -205,9 +205,9 @@ table! {
 
 table! {
     /// Where the lanes of an event point. Each file serves the events file of the same name.
-    Pattern in "patterns" {
+    Pattern in "patterns" as Patterns {
         /// Unique within the trace.
-        id: u32,
+        id: u32 as Counted,
         /// For each of the 32 lanes, its distance in bytes from the event's address; 0 if it is not active.
         offsets: [i64; 32],
     }

@@ -21,6 +21,6 @@ pub use manifest::*;
 mod io;
 #[cfg(feature = "io")]
 pub use io::{
-    ColumnInfo, Error, Finished, Part, PartWriter, Result, Rows, Snapshot, Source, Table, TableInfo,
-    TableWriter, Trace, TraceWriter, reference, tables,
+    Batches, ColumnInfo, Columns, Error, Finished, Part, PartWriter, Result, Rows, Snapshot, Source, Table,
+    TableInfo, TableWriter, Trace, TraceWriter, reference, tables,
 };

@@ -3,7 +3,7 @@
 //! a replay.
 
 use crate::access::{Class, Global};
-use crate::ranges::{ByteSet, Span};
+use crate::ranges::{ByteSet, Span, common, unite, unite_sets};
 use crate::scan::File;
 
 const LONG: usize = 1 << 10;
@@ -66,10 +66,14 @@ impl Claims {
     /// Takes a cluster's claims, and leaves it empty.
     #[inline]
     pub fn add_cluster(&mut self, cluster: &mut Self) {
-        if cluster.len() > 0 {
+        if cluster.spans.iter().any(|spans| !spans.is_empty()) {
             cluster.settle();
             self.within.append(&mut cluster.between);
-            self.spans.iter_mut().zip(&mut cluster.spans).for_each(|(all, more)| all.append(more));
+            for (all, more) in
+                self.spans.iter_mut().zip(&mut cluster.spans).filter(|lists| !lists.1.is_empty())
+            {
+                all.append(more);
+            }
         }
     }
 
@@ -90,31 +94,30 @@ impl Claims {
 
     /// Merges the spans, as if they had one owner from now on, and notes what was contested.
     pub fn settle(&mut self) {
-        let mut between = std::mem::take(&mut self.between);
-        let sets = Class::ALL.map(|class| {
+        let (Self { spans, sets, between, within, .. }, mut classes) = (&mut *self, 0);
+        for (class, (spans, sets)) in Class::ALL.into_iter().zip(spans.iter_mut().zip(sets)) {
             let mut twice = |span| {
                 if class.conflicts(class) && between.last() != Some(&span) {
                     between.push(span);
                 }
             };
-            let set = ByteSet::union(std::mem::take(&mut self.spans[class as usize]), &mut twice);
-            let mut long = std::mem::take(&mut self.sets[class as usize]);
-            if long.is_empty() {
-                return set;
+            if !spans.is_empty() {
+                unite(spans, &mut twice);
             }
-            long.push(set.into_spans());
-            ByteSet::merge(&long, twice)
-        });
-        for (a, b) in Class::ALL
-            .into_iter()
-            .flat_map(|a| Class::ALL.map(|b| (a, b)))
-            .filter(|(a, b)| a < b && a.conflicts(*b))
-        {
-            between.extend(sets[a as usize].common(&sets[b as usize]));
+            if !sets.is_empty() {
+                sets.push(std::mem::take(spans));
+                *spans = unite_sets(&std::mem::take(sets), twice);
+            }
+            classes += usize::from(!spans.is_empty());
         }
-        self.spans = sets.map(ByteSet::into_spans);
-        [self.between, self.within] = [between, std::mem::take(&mut self.within)]
-            .map(|spans| ByteSet::union(spans, |_| {}).into_spans());
+        for a in Class::ALL.into_iter().take_while(|_| classes > 1) {
+            for b in Class::ALL.into_iter().filter(|&b| a < b && a.conflicts(b)) {
+                between.extend(common(&spans[a as usize], &spans[b as usize]));
+            }
+        }
+        for spans in [between, within].into_iter().filter(|spans| !spans.is_empty()) {
+            unite(spans, |_| {});
+        }
         self.settled = self.len();
     }
 

@@ -11,7 +11,7 @@ use crate::access::{Class, Global};
 use crate::defect::{At, Doubt, Key, Scene, Tally, Who};
 use crate::host::Neighbourhood;
 use crate::program::{Program, SiteId};
-use crate::ranges::{ByteMap, ByteSet, Span, gaps};
+use crate::ranges::{ByteMap, ByteSet, Span, gaps, unite};
 use crate::rules::{out_of_bounds, uninitialised_global_read, use_after_free};
 use crate::scan::{Chunk, Pass, scan};
 use crate::survey::Survey;
@@ -81,9 +81,7 @@ struct Draft {
 
 impl Draft {
     fn merge_spans(&mut self) {
-        self.spans
-            .values_mut()
-            .for_each(|spans| *spans = ByteSet::union(std::mem::take(spans), |_| {}).into_spans());
+        self.spans.values_mut().for_each(|spans| unite(spans, |_| {}));
     }
 
     fn finish(mut self) -> Answer {
@@ -91,7 +89,7 @@ impl Draft {
         let mut answer = Answer { contested: self.claims.into_contested(), ..Answer::default() };
         for ((site, first_reads), spans) in self.spans {
             if first_reads { &mut answer.first_reads } else { &mut answer.bytes }
-                .insert(site, ByteSet::union(spans, |_| {}));
+                .insert(site, ByteSet::new(spans));
         }
         answer
     }
@@ -124,10 +122,13 @@ impl<'a> Pass<'a> for Inspector<'a> {
         );
         for rows in chunk.warps() {
             let mut written = ByteMap::default();
-            for (event, operand) in
-                rows.iter().filter_map(|event| Some((event, Global::of(self.program, event)?)))
-            {
-                let Some(question) = questions.get(&event.site) else { continue };
+            for (row, _) in file.kinds(rows).filter(|(_, kind)| Global::may_be_in(*kind)) {
+                let event = file.event(row);
+                let Some((question, operand)) =
+                    questions.get(&event.site).zip(Global::of(self.program, &event))
+                else {
+                    continue;
+                };
                 operands.extend(question.overlap.then_some(operand));
                 if question.bytes {
                     let spans = draft.spans.entry((event.site, false)).or_default();
@@ -146,7 +147,7 @@ impl<'a> Pass<'a> for Inspector<'a> {
                 if let Some(around) =
                     question.bounds.as_ref().filter(|around| !around.holds(operand.hull(file)))
                 {
-                    self.check_bounds(chunk, event, &operand, around, tally);
+                    self.check_bounds(chunk, &file.event(row), &operand, around, tally);
                 }
             }
             cluster.add_warp(file, operands);

@@ -130,6 +130,11 @@ impl<'a> Cluster<'a> {
         self.live_warps == 0
     }
 
+    /// Whether what was stored made a difference.
+    pub fn compared_values(&self) -> bool {
+        self.shadow.compared_values > 0
+    }
+
     /// Judges what only the end can tell, and adds what was found to `tally`.
     pub fn finish(mut self, tally: &mut Tally) -> Option<Watch<'a>> {
         if self.watch.is_some() {

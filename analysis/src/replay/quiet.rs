@@ -25,6 +25,8 @@ pub struct State {
     stale: bool,
     /// The hash of the stretch that is being replayed, while it is clean.
     trial: Option<u128>,
+    /// The shadow's count when that began.
+    compared_values: u64,
     in_flight: Vec<InFlight>,
 }
 
@@ -60,7 +62,14 @@ fn signature(file: &File, row: &Event, value: u32) -> (u64, u64) {
 
 impl State {
     pub fn new(possible: bool) -> Self {
-        Self { possible, at_barrier: possible, stale: false, trial: None, in_flight: Vec::new() }
+        Self {
+            possible,
+            at_barrier: possible,
+            stale: false,
+            trial: None,
+            compared_values: 0,
+            in_flight: Vec::new(),
+        }
     }
 
     pub fn is_at_barrier(&self) -> bool {
@@ -131,37 +140,40 @@ impl Cluster<'_> {
 
     pub(super) fn skip_quiet(&mut self, context: &mut Context, queues: &mut Queues) {
         if (self.quiet.at_barrier || self.is_finished())
-            && let Some(hash) = self.quiet.trial.take().filter(|_| !self.shadow.compared_values)
+            && let Some(hash) =
+                self.quiet.trial.take().filter(|_| self.shadow.compared_values == self.quiet.compared_values)
         {
             if context.scratch.clean.len() >= MOST_HASHES {
                 context.scratch.clean.clear();
             }
             context.scratch.clean.insert(hash);
         }
-        let mut lengths = [0; 32];
+        let (file, mut lengths) = (context.file, [0; 32]);
         while self.quiet.at_barrier && !self.is_finished() {
-            let Some(stretch) = self.look_ahead(context.file, queues, &mut lengths) else { return };
+            let Some(stretch) = self.look_ahead(file, queues, &mut lengths) else { return };
             let hash = u128::from(stretch.hash.0) << 64 | u128::from(stretch.hash.1);
             let harmless = !stretch.copies && matches!(stretch.accesses, 0 | LOADS | ATOMICS);
             if !harmless && !context.scratch.clean.contains(&hash) {
-                (self.quiet.trial, self.shadow.compared_values) = (Some(hash), false);
+                (self.quiet.trial, self.quiet.compared_values) = (Some(hash), self.shadow.compared_values);
                 return;
             }
             if !std::mem::replace(&mut self.quiet.stale, true) {
                 self.shadow.clear();
             }
             for (w, rows) in queues.iter_mut().enumerate() {
-                let rows = rows.split_off(..lengths[w]).unwrap_or_default();
+                let rows = std::mem::replace(rows, rows.start + lengths[w]..rows.end).start..rows.start;
                 // A warp's time counts its rows, skipped or not, so that a finding can name one.
                 let start = self.warps[w].time;
-                for (row, time) in rows.iter().zip(start..).take_while(|_| stretch.copies) {
-                    if matches!(row.kind, Kind::CopyAsync | Kind::PipelineCommit | Kind::PipelineWait) {
+                for ((row, kind), time) in
+                    file.kinds(rows.clone()).zip(start..).take_while(|_| stretch.copies)
+                {
+                    if matches!(kind, Kind::CopyAsync | Kind::PipelineCommit | Kind::PipelineWait) {
                         self.warps[w].time = time;
-                        self.step(context, w, row);
+                        self.step(context, w, &file.event(row));
                     }
                 }
                 self.warps[w].time = start + rows.len() as u32;
-                self.pass_over(w, rows);
+                rows.last().inspect(|&last| self.pass_over(w, &file.event(last)));
             }
             if stretch.copies {
                 self.meet_as_block(0);
@@ -170,8 +182,9 @@ impl Cluster<'_> {
     }
 
     /// Keeps track of where a warp is, and of its exits, over rows that are not replayed.
-    fn pass_over(&mut self, w: usize, rows: &[Event]) {
-        let (Some(last), warp) = (rows.last(), &mut self.warps[w]) else { return };
+    #[inline(always)]
+    fn pass_over(&mut self, w: usize, last: &Event) {
+        let warp = &mut self.warps[w];
         warp.move_to(last.mask, last.site, |_, _| {});
         let gone = if last.kind == Kind::BlockExit { u32::MAX } else { !last.mask };
         if gone != warp.gone {
@@ -196,11 +209,11 @@ impl Cluster<'_> {
             );
         }
         for ((warp, rows), length) in self.warps.iter().zip(queues).zip(lengths) {
-            let (mut gone, mut rows) = (warp.gone, rows.iter());
+            let (mut gone, mut rows) = (warp.gone, rows.clone());
             let all = rows.len();
             stretch.hash.add(warp.actor.into(), gone.into());
             while gone != u32::MAX {
-                let row = rows.next()?;
+                let row = &file.event(rows.next()?);
                 let value = match row.kind {
                     BlockEnter | GlobalLoad | GlobalStore | GlobalAtomic | LocalLoad | LocalStore
                     | Prefetch | Shuffle | Call | Return => continue,

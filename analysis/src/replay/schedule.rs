@@ -4,17 +4,17 @@
 //! waiting. The recording itself is one schedule that obeys both, so one always exists; if the replay
 //! finds none, it has missed some synchronisation, and lets the waiting warp go as if ordered after all.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use warptrace_schema::Event;
 
 use super::{Cluster, Context, Scratch};
 use crate::defect::Doubt;
 use crate::scan::Chunk;
 
 /// The rows that each warp has left in the chunk.
-pub type Queues<'a> = SmallVec<[&'a [Event]; 32]>;
+pub type Queues = SmallVec<[Range<usize>; 32]>;
 
 impl Cluster<'_> {
     pub fn run(&mut self, chunk: Chunk, scratch: &mut Scratch) {
@@ -29,27 +29,27 @@ impl Cluster<'_> {
     }
 
     fn run_rows(&mut self, chunk: Chunk, scratch: &mut Scratch) {
-        let context = &mut Context { file: chunk.file, scratch };
-        let mut queues: Queues = SmallVec::from_elem(&[][..], self.warps.len());
+        let file = chunk.file;
+        let context = &mut Context { file, scratch };
+        let mut queues: Queues = SmallVec::from_elem(0..0, self.warps.len());
         let mut turns = Vec::new();
         for rows in chunk.warps() {
-            let w = self.launch.cluster_of(rows[0].block).1 as usize * self.warps_per_block
-                + rows[0].warp as usize;
+            let first = file.event(rows.start);
+            let w =
+                self.launch.cluster_of(first.block).1 as usize * self.warps_per_block + first.warp as usize;
+            let orders = file.events().order.get(rows.clone()).unwrap_or_default().iter();
+            turns.extend(orders.filter(|&&order| order != 0).map(|&order| u64::from(order) << 32 | w as u64));
             queues[w] = rows;
-            if chunk.file.has_order() {
-                turns.extend(
-                    rows.iter().filter(|row| row.order != 0).map(|row| u64::from(row.order) << 32 | w as u64),
-                );
-            }
         }
         turns.sort_unstable();
 
         for w in turns.into_iter().map(|turn| turn as u32 as usize) {
             self.leave_quiet_for_good();
-            while let Some((next, rest)) = queues[w].split_first() {
+            while !queues[w].is_empty() {
+                let next = file.event(queues[w].start);
                 if next.mask & self.warps[w].blocked == 0 {
-                    queues[w] = rest;
-                    self.step(context, w, next);
+                    queues[w].start += 1;
+                    self.step(context, w, &next);
                     if next.order != 0 {
                         break;
                     }
@@ -73,12 +73,14 @@ impl Cluster<'_> {
         let mut ran = false;
         self.leave_quiet();
         for (w, rows) in queues.iter_mut().enumerate() {
-            while let Some(next) =
-                rows.first().filter(|next| next.order == 0 && next.mask & self.warps[w].blocked == 0)
-            {
-                *rows = &rows[1..];
+            while rows.start < rows.end {
+                let next = context.file.event(rows.start);
+                if next.order != 0 || next.mask & self.warps[w].blocked != 0 {
+                    break;
+                }
+                rows.start += 1;
                 ran = true;
-                self.step(context, w, next);
+                self.step(context, w, &next);
                 if self.quiet.is_at_barrier() {
                     return true;
                 }

@@ -99,8 +99,8 @@ pub struct Shadow {
     pub warps_per_block: u16,
     /// Whether a thread's writes must be kept until a proxy fence follows them.
     pub tracks_proxy: bool,
-    /// Set when two writes were excused because their digests are equal.
-    pub compared_values: bool,
+    /// How often two writes were excused because their digests are equal.
+    pub compared_values: u64,
     /// Set when a `wgmma` was taken to see a tile that its warpgroup had rewritten in place. cuBLAS
     /// transposes operands so, with neither a barrier nor a fence.
     pub trusted_rewrites: bool,
@@ -352,7 +352,7 @@ impl Shadow {
                         .find_map(|viewer| unordered(old, piece, viewer))
                         .map(|lanes| (lanes, false));
                     if conflict.is_some() && access.digest != 0 && access.digest == old.access.digest {
-                        (conflict, self.compared_values) = (None, true);
+                        (conflict, self.compared_values) = (None, self.compared_values + 1);
                     }
                     if by_proxy && old.access.writes && old.access.agent == Agent::Thread && !old.after_copy {
                         old.after_copy = access.is_copy_into();

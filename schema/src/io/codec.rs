@@ -50,6 +50,8 @@ pub struct Plain;
 pub struct Sparse;
 /// A number that seldom changes from row to row.
 pub struct Runs;
+/// A number that rises by one from row to row.
+pub struct Counted;
 /// An enum is stored as its name.
 pub struct Name;
 /// A value is stored as it is, and is empty in a trace from before its column was added.
@@ -128,6 +130,13 @@ codec_of!(
         }
         page.runs.push(run)
     },
+    |array| <Plain as Codec<u32>>::unpack(array)?
+);
+codec_of!(
+    Counted,
+    u32,
+    Layout { encoding: Encoding::DELTA_BINARY_PACKED, ..DataType::UInt32.into() },
+    |cells, page| page.deltas.extend(&cells.map(|&cell| cell.into()).collect::<Vec<_>>()),
     |array| <Plain as Codec<u32>>::unpack(array)?
 );
 codec_of!(
@@ -218,10 +227,8 @@ impl<T: Named + Default> Codec<T> for Name {
     fn unpack(array: &dyn Array) -> Cells<'_, T> {
         let array = array.as_dictionary::<Int32Type>();
         let (names, keys) = (array.values().as_string::<i32>(), array.keys().values());
-        // The writer lists the names in their own order, so the search starts there.
-        let find =
-            |(at, name)| T::ALL.iter().skip(at).take(1).chain(T::ALL).find(|entry| Some(entry.1) == name);
-        let known: Vec<Option<T>> = names.iter().enumerate().map(|name| Some(find(name)?.0)).collect();
+        let known: Vec<_> =
+            names.iter().enumerate().map(|(at, name)| T::find(name?.as_bytes(), at)).collect();
         let mut unknown = None;
         let cells = keys.iter().map(|&key| {
             known.get(key as usize).copied().flatten().unwrap_or_else(|| {

@@ -81,8 +81,8 @@ impl Bits {
     }
 }
 
-const MINIBLOCK: usize = 32;
-const MINIBLOCKS: usize = 4;
+pub const MINIBLOCK: usize = 32;
+const MINIBLOCKS: usize = 16;
 const BLOCK: usize = MINIBLOCK * MINIBLOCKS;
 
 /// Integers as the differences between neighbours, in blocks that each take the bits that they need.
@@ -143,8 +143,8 @@ impl Deltas {
         }
     }
 
-    /// Moves the values to `bytes`.
-    pub fn drain(&mut self, bytes: &mut Vec<u8>) {
+    /// Moves the values to `bytes`. Those of a `narrow` column are read as 32 bits with a sign.
+    pub fn drain(&mut self, bytes: &mut Vec<u8>, narrow: bool) {
         if self.waiting.len() > 1 {
             self.pack(self.waiting.len() - 1);
         }
@@ -152,7 +152,7 @@ impl Deltas {
         [BLOCK, MINIBLOCKS, std::mem::take(&mut self.count)]
             .iter()
             .for_each(|&size| varint(bytes, size as u64));
-        zigzag(bytes, self.first);
+        zigzag(bytes, if narrow { (self.first as i32).into() } else { self.first });
         bytes.append(&mut self.blocks);
     }
 }

@@ -1,8 +1,12 @@
 //! Rows to Parquet files and back.
 
+mod batches;
 pub mod codec;
+pub mod column;
+mod decodings;
 mod encodings;
 mod file;
+mod opened;
 mod pages;
 mod part;
 mod read;
@@ -12,6 +16,7 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
+pub use batches::{Batches, Columns};
 pub use part::PartWriter;
 pub use read::{Source, Trace};
 pub use reference::{ColumnInfo, TableInfo, reference, tables};

@@ -55,8 +55,17 @@ pub struct Pages {
     /// The distinct numbers of all runs, and the position of each.
     numbers: (Vec<u32>, FxHashMap<u32, u32>),
     nulls: usize,
-    /// Decided by the first page. Random offsets gain nothing from zstd.
-    compressed: Option<bool>,
+    /// Decided by the first page.
+    effort: Option<Effort>,
+}
+
+/// How hard zstd tries.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    None,
+    /// Of random offsets, only the levels shrink.
+    Glance,
+    Full,
 }
 
 /// Pages with their headers.
@@ -88,7 +97,7 @@ pub struct Workspace {
 impl Pages {
     pub fn new(column: ColumnDescPtr, encoding: Encoding) -> Self {
         let (values, closed, numbers) = Default::default();
-        Self { values, column, encoding, rows: 0, closed, numbers, nulls: 0, compressed: None }
+        Self { values, column, encoding, rows: 0, closed, numbers, nulls: 0, effort: None }
     }
 
     /// Counts rows whose values have been added, and closes the page if it is full.
@@ -107,7 +116,7 @@ impl Pages {
         defined.drain_as_levels(page);
         booleans.drain(page);
         if self.encoding == Encoding::DELTA_BINARY_PACKED {
-            deltas.drain(page);
+            deltas.drain(page, self.column.physical_type() == Type::INT32);
         } else if !keys.is_empty() {
             page.push(8);
             literal_run(page, keys.len().div_ceil(8));
@@ -144,21 +153,24 @@ impl Pages {
     }
 
     fn compress(&mut self, page: &[u8], is_last: bool, zstd: &mut Option<Compressor>) -> Result<Bytes> {
-        if self.compressed.is_none() && is_last && page.len() <= SMALL_BYTES {
-            self.compressed = Some(false);
+        if self.effort.is_none() && is_last && page.len() <= SMALL_BYTES {
+            self.effort = Some(Effort::None);
         }
-        if self.compressed == Some(false) {
-            return Ok(Bytes::copy_from_slice(page));
-        }
-        // Level 3 finds a block's addresses in the block before, and is then faster too.
         let is_address = self.column.physical_type() == Type::INT64 && self.encoding == Encoding::PLAIN;
-
+        let (level, least_match) = match self.effort {
+            Some(Effort::None) => return Ok(Bytes::copy_from_slice(page)),
+            Some(Effort::Glance) => (-128, 7),
+            // Level 3 finds a block's addresses in the block before, and is then faster too.
+            _ if is_address => (3, 5),
+            _ => (1, 7),
+        };
         let zstd = zstd.get_or_insert_default();
-        zstd.set_compression_level(if is_address { 3 } else { 1 })?;
-        zstd.set_parameter(CParameter::MinMatch(if is_address { 5 } else { 7 }))?;
+        zstd.set_compression_level(level)?;
+        zstd.set_parameter(CParameter::MinMatch(least_match))?;
         let small = zstd.compress(page)?;
         let pays = self.encoding != Encoding::DELTA_BINARY_PACKED || small.len() < page.len() / 4 * 3;
-        Ok(Bytes::copy_from_slice(if *self.compressed.get_or_insert(pays) { &small } else { page }))
+        self.effort.get_or_insert(if pays { Effort::Full } else { Effort::Glance });
+        Ok(small.into())
     }
 
     /// The column chunk and its metadata. The column is empty again afterwards.
@@ -195,8 +207,8 @@ impl Pages {
         }
         self.numbers.1.clear();
         let metadata = chunk
-            .set_compression(match self.compressed.take() {
-                Some(false) => Compression::UNCOMPRESSED,
+            .set_compression(match self.effort.take() {
+                Some(Effort::None) => Compression::UNCOMPRESSED,
                 _ => Compression::ZSTD(ZstdLevel::default()),
             })
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, self.encoding])

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use super::{Cause, Error, MANIFEST, Part, Result, Rows, Table, at, each_table, name, part_path};
-use crate::{Event, FORMAT, Manifest, PartInfo};
+use super::opened::Opened;
+use super::{
+    Batches, Cause, Columns, Error, MANIFEST, Part, Result, Rows, Table, at, each_table, name, part_path,
+};
+use crate::{Event, Events, FORMAT, Manifest, PartInfo};
 
 /// Gives the bytes of a trace's file, by its path within the trace.
 pub type Source = Arc<dyn Fn(&Path) -> std::result::Result<Vec<u8>, Cause> + Send + Sync>;
@@ -121,7 +124,7 @@ impl Trace {
 
     /// Checks a table's files against the manifest, without decoding their rows.
     pub fn verify<T: Table>(&self) -> Result<()> {
-        self.parts::<T>()?.iter().try_for_each(|part| self.rows::<T>(part, None).map(drop))
+        self.parts::<T>()?.iter().try_for_each(|part| self.rows::<T>(part).map(drop))
     }
 
     /// All the rows of a table.
@@ -129,16 +132,23 @@ impl Trace {
         self.select(|_| true)
     }
 
-    /// The rows of a table that `keep` accepts. Only one batch of rows is in memory beside them.
+    /// The rows of a table that `keep` accepts.
     pub fn select<T: Table>(&self, mut keep: impl FnMut(&T) -> bool) -> Result<Vec<T>> {
-        let (mut kept, mut batch) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
+        self.visit(|row| kept.extend(Some(row).filter(&mut keep)))?;
+        Ok(kept)
+    }
+
+    /// Gives `visit` each row of a table. Only one batch of them is in memory at a time.
+    pub fn visit<T: Table>(&self, mut visit: impl FnMut(T)) -> Result<()> {
+        let mut batch = Vec::new();
         for part in self.parts::<T>()? {
-            let mut rows = self.rows(part, None)?;
+            let mut rows = self.rows(part)?;
             while rows.append_to(&mut batch)? {
-                kept.extend(batch.drain(..).filter(&mut keep));
+                batch.drain(..).for_each(&mut visit);
             }
         }
-        Ok(kept)
+        Ok(())
     }
 
     /// Reads one file of events, with its patterns and boxes, into `part`, whose memory is reused.
@@ -149,26 +159,34 @@ impl Trace {
     }
 
     /// What one file holds of some launches' events.
-    pub fn events(&self, info: &PartInfo, launches: Range<u32>) -> Result<Rows<Event>> {
+    pub fn events(&self, info: &PartInfo, launches: Range<u32>) -> Result<Batches<Events>> {
         let all = info.launches.unwrap_or([0, u32::MAX - 1]).iter().all(|id| launches.contains(id));
-        self.rows(info, (!all).then_some(launches))
+        Batches::new(self.file::<Event>(info)?, (!all).then_some(launches))
     }
 
     /// The file of a table that serves a file of events, if there is one.
-    pub fn beside<T: Table>(&self, events: &PartInfo) -> Result<Option<Rows<T>>> {
+    fn beside<T: Table>(&self, events: &PartInfo) -> Result<Option<Opened>> {
         let parts = self.manifest.parts(T::NAME);
-        parts
-            .binary_search_by_key(&events.number, |part| part.number)
-            .ok()
-            .map(|at| self.rows(&parts[at], None))
-            .transpose()
+        let found = parts.binary_search_by_key(&events.number, |part| part.number);
+        found.ok().map(|at| self.file::<T>(&parts[at])).transpose()
     }
 
-    /// Replaces `rows` with all of that file's.
+    /// Replaces `rows` with those that serve a file of events.
     pub fn read_beside<T: Table>(&self, events: &PartInfo, rows: &mut Vec<T>) -> Result<()> {
         rows.clear();
-        if let Some(mut file) = self.beside(events)? {
+        if let Some(file) = self.beside::<T>(events)? {
+            let mut file = Rows::new(file, None)?;
             while file.append_to(rows)? {}
+        }
+        Ok(())
+    }
+
+    /// Likewise, column by column.
+    pub fn read_columns_beside<C: Columns>(&self, events: &PartInfo, columns: &mut C) -> Result<()> {
+        columns.clear();
+        if let Some(file) = self.beside::<C::Row>(events)? {
+            let mut file = Batches::new(file, None)?;
+            while file.append_to(columns)? {}
         }
         Ok(())
     }
@@ -178,11 +196,15 @@ impl Trace {
         Error::File(part_path(&self.root, Event::NAME, info.number), what)
     }
 
-    fn rows<T: Table>(&self, info: &PartInfo, launches: Option<Range<u32>>) -> Result<Rows<T>> {
+    fn rows<T: Table>(&self, info: &PartInfo) -> Result<Rows<T>> {
+        Rows::new(self.file::<T>(info)?, None)
+    }
+
+    fn file<T: Table>(&self, info: &PartInfo) -> Result<Opened> {
         let file = part_path(Path::new(""), T::NAME, info.number);
         let path = self.root.join(&file);
         let bytes = at(&path, || (self.source)(&file))?;
-        Rows::open(path, bytes.into(), info, launches)
+        Opened::new(path, bytes.into(), info)
     }
 }
 

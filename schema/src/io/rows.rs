@@ -1,29 +1,22 @@
 //! Reads the rows of one file. Columns are found by name, and nothing depends on row groups or
 //! compression, so that tables rewritten by other tools read the same.
 
-use std::cell::Cell;
 use std::ops::Range;
-use std::panic::{self, AssertUnwindSafe};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema, UInt32Type};
-use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::codec::Column;
-use super::read::MAX_FILE_BYTES;
-use super::{CREATED_BY, Cause, Result, Table, at};
-use crate::PartInfo;
+use super::opened::{Opened, decoding, rows_of};
+use super::{Cause, Result, Table};
 
-/// The most rows that one file may hold. The recorder stays far below it.
-const MAX_FILE_ROWS: u64 = 1 << 22;
 /// The rows of a batch, which should stay in the cache.
 const BATCH_BYTES: usize = 320 << 10;
 
@@ -38,33 +31,9 @@ pub struct Rows<T> {
 
 impl<T: Table> Rows<T> {
     /// With `launches`, only the rows whose `launch` is one of them, by which the file must be sorted.
-    pub(super) fn open(
-        path: PathBuf,
-        bytes: Bytes,
-        info: &PartInfo,
-        launches: Option<Range<u32>>,
-    ) -> Result<Self> {
-        decoding(&path, || {
-            let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
-            let about = footer.file_metadata();
-            let (count, is_own) = (
-                about.num_rows() as u64,
-                about.created_by() == Some(CREATED_BY) || about.schema().name() == CREATED_BY,
-            );
-            if is_own
-                && info.checksum.is_some_and(|listed| listed != xxhash_rust::xxh3::xxh3_64(&bytes) as u32)
-            {
-                return Err("it is damaged: its checksum is not the one that the manifest lists".into());
-            } else if count != info.rows {
-                return Err(format!("it holds {count} rows, but the manifest lists {}", info.rows).into());
-            } else if count > MAX_FILE_ROWS {
-                return Err(format!("it holds {count} rows; a file may hold {MAX_FILE_ROWS}").into());
-            }
-            let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
-            let size = chunks.fold(0u64, |size, chunk| size.saturating_add(chunk.uncompressed_size() as u64));
-            if size > MAX_FILE_BYTES {
-                return Err(format!("it unpacks to {size} bytes; a file may have {MAX_FILE_BYTES}").into());
-            }
+    pub(super) fn new(file: Opened, launches: Option<Range<u32>>) -> Result<Self> {
+        let Opened { path, bytes, footer, .. } = &file;
+        decoding(path, || {
             let (declared, found) = (T::columns(), footer.file_metadata().schema_descr());
             let schema = parquet::arrow::parquet_to_arrow_schema(found, None)?;
             // Names are read as dictionaries, so that no string is copied for each row.
@@ -84,13 +53,13 @@ impl<T: Table> Rows<T> {
                 ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
             let metadata = ArrowReaderMetadata::try_new(footer.clone(), options)?;
 
-            let (empty, mut roots, mut columns) = (empty_columns(&footer), Vec::new(), Vec::new());
+            let (mut roots, mut columns) = (Vec::new(), Vec::new());
             for column in declared {
                 let root = schema.fields().find(column.name).map(|found| found.0);
                 if root.is_none() && !column.layout.added {
                     return Err(format!("the column {} is missing", column.name).into());
                 }
-                let root = root.filter(|_| !(column.layout.nullable && empty.contains(&column.name)));
+                let root = root.filter(|_| !(column.layout.nullable && file.is_null(column.name)));
                 roots.extend(root);
                 columns.push((column, root.is_some()));
             }
@@ -99,9 +68,14 @@ impl<T: Table> Rows<T> {
                     .with_projection(ProjectionMask::roots(found, roots.iter().copied()))
                     .with_batch_size(BATCH_BYTES / size_of::<T>())
             };
-            let (mut builder, mut left) = (read(&roots), count as usize);
+            let (mut builder, mut left) = (read(&roots), file.rows);
             if let Some(launches) = launches {
-                let rows = rows_of(read(&[schema.index_of("launch")?]).build()?, launches)?;
+                let mut ids = Vec::new();
+                for batch in read(&[schema.index_of("launch")?]).with_limit(left).build()? {
+                    let column = typed(&batch?, "launch", &DataType::UInt32, false)?;
+                    ids.extend(column.as_primitive::<UInt32Type>().values());
+                }
+                let rows = rows_of(&ids, launches)?;
                 (builder, left) = (builder.with_offset(rows.start).with_limit(rows.len()), rows.len());
             }
             Ok(Self { path: path.clone(), columns, batches: builder.build()?, left })
@@ -130,25 +104,6 @@ impl<T: Table> Rows<T> {
     }
 }
 
-thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
-
-/// As `at`. Some damage makes the Parquet library panic, which here is an error like any other.
-fn decoding<T>(path: &Path, work: impl FnOnce() -> std::result::Result<T, Cause>) -> Result<T> {
-    static QUIET: Once = Once::new();
-    QUIET.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !IS_DECODING.get() {
-                usual(info)
-            }
-        }));
-    });
-    IS_DECODING.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    IS_DECODING.set(false);
-    at(path, || outcome.unwrap_or_else(|_| Err("it is damaged: its pages cannot be decoded".into())))
-}
-
 /// A column of a batch, with its declared type.
 fn typed(
     batch: &RecordBatch,
@@ -163,35 +118,4 @@ fn typed(
         return Ok(array.clone());
     }
     Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
-/// Where some launches' rows are, given a reader of the column `launch`.
-fn rows_of(
-    batches: ParquetRecordBatchReader,
-    launches: Range<u32>,
-) -> std::result::Result<Range<usize>, Cause> {
-    let (mut rows, mut last) = (0..0, 0);
-    for batch in batches {
-        let ids = typed(&batch?, "launch", &DataType::UInt32, false)?;
-        let ids = ids.as_primitive::<UInt32Type>().values();
-        if !ids.is_sorted() || ids.first().is_some_and(|&first| first < last) {
-            return Err("its rows are not sorted by launch".into());
-        }
-        last = ids.last().copied().unwrap_or(last);
-        let [start, end] = [launches.start, launches.end].map(|bound| ids.partition_point(|&id| id < bound));
-        rows = rows.start + start..rows.end + end;
-    }
-    Ok(rows)
-}
-
-/// The columns whose statistics show nothing but nulls.
-fn empty_columns(file: &ParquetMetaData) -> Vec<&str> {
-    let is_empty = |chunk: &ColumnChunkMetaData| {
-        chunk.statistics().and_then(|counts| counts.null_count_opt()) == Some(chunk.num_values() as u64)
-    };
-    let columns = file.file_metadata().schema_descr().columns().iter().enumerate();
-    columns
-        .filter(|(index, _)| file.row_groups().iter().all(|group| is_empty(group.column(*index))))
-        .map(|(_, column)| column.name())
-        .collect()
 }

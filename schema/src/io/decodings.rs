@@ -1,0 +1,80 @@
+//! Undoes `encodings`. Nothing here trusts its input: what does not add up gives `None`.
+
+use bitpacking::{BitPacker, BitPacker1x};
+
+use super::encodings::MINIBLOCK;
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+fn zigzag(bytes: &mut &[u8]) -> Option<i64> {
+    varint(bytes).map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
+}
+
+/// Takes bytes that their length precedes: a `PLAIN` byte array, or a page's levels.
+pub fn sized<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?);
+    bytes.split_off(..length as usize)
+}
+
+/// A run of the hybrid encoding.
+pub enum Run<'a> {
+    /// A value, and how often it stands.
+    Repeated(u32, usize),
+    Packed(&'a [u8]),
+}
+
+/// Takes the next run of values that have `width` bits.
+#[inline(always)]
+pub fn run<'a>(bytes: &mut &'a [u8], width: u8) -> Option<Run<'a>> {
+    let (header, width) = (varint(bytes)? as u32 as usize, usize::from(width));
+    if header % 2 == 1 {
+        return bytes.split_off(..header / 2 * width).map(Run::Packed);
+    }
+    let value =
+        bytes.split_off(..width.div_ceil(8))?.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte));
+    Some(Run::Repeated(value, header / 2))
+}
+
+/// Fills `values` from `DELTA_BINARY_PACKED` bytes that hold as many.
+pub fn deltas(mut bytes: &[u8], values: &mut [i64]) -> Option<()> {
+    let bytes = &mut bytes;
+    let [block, miniblocks, count] =
+        [varint(bytes)?, varint(bytes)?, varint(bytes)?].map(|size| size as usize);
+    if count != values.len() || block == 0 || miniblocks.checked_mul(MINIBLOCK)? != block {
+        return None;
+    }
+    let (mut last, (first, values)) = (zigzag(bytes)?, values.split_first_mut()?);
+    *first = last;
+    for values in values.chunks_mut(block) {
+        let (least, widths) = (zigzag(bytes)?, bytes.split_off(..miniblocks)?);
+        for (values, &width) in values.chunks_mut(MINIBLOCK).zip(widths) {
+            let packed = bytes.split_off(..usize::from(width) * MINIBLOCK / 8).filter(|_| width <= 64)?;
+            let mut add = |delta: u64| {
+                last = last.wrapping_add(least.wrapping_add_unsigned(delta));
+                last
+            };
+            if width <= 32 {
+                let mut deltas = [0; MINIBLOCK];
+                BitPacker1x::new().decompress(packed, &mut deltas, width);
+                values.iter_mut().zip(deltas).for_each(|(value, delta)| *value = add(delta.into()));
+            } else {
+                for (value, bit) in values.iter_mut().zip((0..).step_by(width.into())) {
+                    let window =
+                        packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
+                    *value = add((window >> (bit % 8)) as u64 & u64::MAX >> (64 - width));
+                }
+            }
+        }
+    }
+    Some(())
+}
