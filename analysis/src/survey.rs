@@ -7,27 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use warptrace_schema::{Ending, Event, Gap, GapKind, Kind, Launch, Result, Table, volume};
+use warptrace_schema::{Ending, Event, Gap, GapKind, Launch, Result, Table, volume};
 
-use crate::access::{Class, Global};
-use crate::bounds::is_aligned;
 use crate::defect::Tally;
-use crate::global::{Claims, Contested, HeapCall};
-use crate::program::{Program, SiteId};
-use crate::ranges::Span;
-use crate::replay::silent::ENTRY;
+use crate::global::{Adder, Claims, Contested, Extent, HeapCall, Sums, Unfinished};
+use crate::program::Program;
 use crate::scan::{Chunk, Pass, Wanted, files_of, scan};
 use crate::twins::{self, Backlog, Open};
-
-/// Between which addresses an instruction stays in one launch.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Extent {
-    pub site: SiteId,
-    pub class: Class,
-    pub hull: Span,
-    /// Whether it only ever runs before `griddepcontrol.wait`.
-    pub early: bool,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Summary {
@@ -82,125 +68,51 @@ impl Survey {
 }
 
 /// What one file holds of one launch.
-#[derive(Default)]
 struct Share {
     launch: u32,
-    extents: Vec<Extent>,
-    claims: Claims,
     finished_clusters: u64,
+    sums: Sums,
 }
 
 #[derive(Default)]
 struct Output {
     shares: Vec<Share>,
-    /// The one that is still growing.
-    share: Option<Share>,
-    heap: Vec<HeapCall>,
+    /// The launch of the share that is still growing, and its finished clusters.
+    growing: Option<(u32, u64)>,
     tally: Tally,
     backlog: Backlog,
-}
-
-#[derive(Default)]
-struct Scratch {
-    twins: twins::Scratch,
-    /// For each site, one more than the place of its extent in the current share.
-    slots: Vec<u32>,
-    writes: Vec<Global>,
-    cluster: Claims,
 }
 
 struct Surveyor<'a>(&'a Program<'a>);
 
 impl<'a> Pass<'a> for Surveyor<'a> {
-    type Series = Open<'a>;
-    type Scratch = Scratch;
+    type Series = (Open<'a>, Unfinished);
+    type Scratch = (twins::Scratch, Adder);
     type Output = Output;
 
     fn chunk(
         &self,
-        open: &mut Self::Series,
-        scratch: &mut Scratch,
+        (open, unfinished): &mut Self::Series,
+        scratch: &mut Self::Scratch,
         chunk: Chunk,
         launch: &'a Launch,
         output: &mut Output,
     ) {
-        if output.share.as_ref().is_some_and(|share| share.launch != launch.id) {
+        if output.growing.is_some_and(|(id, _)| id != launch.id) {
             self.end_file(scratch, output, 0);
         }
-        if scratch.slots.len() < self.0.site_limit() {
-            scratch.slots = vec![0; self.0.site_limit()];
-        }
-        let Output { share, heap, tally, backlog, .. } = output;
-        let share = share.get_or_insert_with(|| Share { launch: launch.id, ..Share::default() });
-        self.sum_up(chunk, scratch, share, heap, tally);
-        share.finished_clusters +=
-            u64::from(open.follow(self.0, (chunk, launch), true, &mut scratch.twins, backlog));
+        scratch.1.add(self.0, chunk, unfinished, &mut output.tally);
+        let is_finished = open.follow(self.0, (chunk, launch), true, &mut scratch.0, &mut output.backlog);
+        output.growing.get_or_insert((launch.id, 0)).1 += u64::from(is_finished);
     }
 
-    fn end_file(&self, scratch: &mut Scratch, output: &mut Output, events: u64) {
-        if let Some(mut share) = output.share.take() {
-            share.extents.iter().for_each(|extent| scratch.slots[extent.site as usize] = 0);
-            share.claims.settle();
-            output.shares.push(share);
+    fn end_file(&self, (_, adder): &mut Self::Scratch, output: &mut Output, events: u64) {
+        if let Some((launch, finished_clusters)) = output.growing.take() {
+            output.shares.push(Share { launch, finished_clusters, sums: adder.take() });
         }
-        self.0.options.progress.fetch_add(events, Relaxed);
-    }
-}
-
-impl Surveyor<'_> {
-    fn sum_up(
-        &self,
-        chunk: Chunk,
-        scratch: &mut Scratch,
-        share: &mut Share,
-        heap: &mut Vec<HeapCall>,
-        tally: &mut Tally,
-    ) {
-        use Kind::*;
-        let (program, file) = (self.0, chunk.file);
-        let waits = program.kernel_of(chunk.launch).traits.grid_wait;
-        let may_start_early = chunk.launch.programmatic || chunk.launch.node != 0;
-        for rows in chunk.warps() {
-            let first = file.event(rows.start);
-            // After a barrier, another thread's `griddepcontrol.wait` may cover this one.
-            let mut early = may_start_early && (!waits || first.kind == BlockEnter);
-            for (row, kind) in file.kinds(rows) {
-                if !Global::may_be_in(kind) {
-                    match kind {
-                        BarrierSync | MbarrierWait | ClusterWait => early &= !waits,
-                        Malloc | Free => heap.extend(HeapCall::of(file, &file.event(row))),
-                        _ => {}
-                    }
-                    continue;
-                }
-                let event = file.event(row);
-                let Some(operand) = Global::of(program, &event) else { continue };
-                if kind.is_global_access() {
-                    is_aligned(chunk, row, (event.address, event.pattern, event.size), tally);
-                } else if kind == CopyAsync {
-                    is_aligned(chunk, row, (event.address2, event.pattern2, event.size), tally);
-                }
-                let steps = &mut scratch.twins.replay.steps;
-                early = early && !(waits && steps.between(program, first.site | ENTRY, event.site).grid_wait);
-                let slot = &mut scratch.slots[event.site as usize];
-                if *slot == 0 {
-                    share.extents.push(Extent {
-                        site: event.site,
-                        class: operand.class,
-                        hull: Span::NONE,
-                        early,
-                    });
-                    *slot = share.extents.len() as u32;
-                }
-                let extent = &mut share.extents[*slot as usize - 1];
-                (extent.hull, extent.early) = (extent.hull.hull(operand.hull(file)), extent.early && early);
-                if operand.class == Class::Write {
-                    scratch.writes.push(operand);
-                }
-            }
-            scratch.cluster.add_warp(file, &mut scratch.writes);
+        if events > 0 {
+            self.0.options.progress.fetch_add(events, Relaxed);
         }
-        share.claims.add_cluster(&mut scratch.cluster);
     }
 }
 
@@ -219,14 +131,20 @@ pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
     let mut backlog = Backlog::default();
     let open = scan(program, &files, &Surveyor(program), |outputs| {
         for (file, output) in outputs {
-            for share in output.shares {
-                let summary = survey.of_mut(share.launch);
+            for Share { launch, finished_clusters, sums } in output.shares {
+                survey.heap.extend(sums.heap);
+                let summary = survey.of_mut(launch);
                 summary.files.push(file);
-                summary.finished_clusters += share.finished_clusters;
-                merge_extents(&mut summary.extents, share.extents);
-                running.entry(share.launch).or_default().append(share.claims);
+                summary.finished_clusters += finished_clusters;
+                sums.extents.into_iter().for_each(|extent| extent.add_to(&mut summary.extents));
+                if finished_clusters >= clusters(&program.launches[launch as usize])
+                    && summary.files.len() == 1
+                {
+                    summary.contested = sums.claims.into_contested();
+                } else {
+                    running.entry(launch).or_default().append(sums.claims);
+                }
             }
-            survey.heap.extend(output.heap);
             tally.merge(output.tally);
             backlog.merge(output.backlog);
         }
@@ -242,18 +160,10 @@ pub fn run(program: &Program, launches: Range<u32>) -> Result<(Survey, Tally)> {
         claims.settle();
         survey.of_mut(id).contested = claims.into_contested();
     }
+    let (open, unfinished): (_, Vec<_>) = open.into_iter().unzip();
+    for (launch, site) in unfinished.into_iter().flat_map(Unfinished::into_unmatched) {
+        Extent::unmatched(site).add_to(&mut survey.of_mut(launch).extents);
+    }
     tally.merge(backlog.finish(program, open)?);
     Ok((survey, tally))
-}
-
-fn merge_extents(all: &mut Vec<Extent>, more: Vec<Extent>) {
-    for new in more {
-        match all.binary_search_by_key(&new.site, |extent| extent.site) {
-            Ok(at) => {
-                all[at] =
-                    Extent { hull: all[at].hull.hull(new.hull), early: all[at].early && new.early, ..all[at] }
-            }
-            Err(at) => all.insert(at, new),
-        }
-    }
 }

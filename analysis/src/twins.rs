@@ -47,7 +47,7 @@ pub struct Open<'a>(FxHashMap<Id, Followed<'a>>);
 
 #[derive(Default)]
 pub struct Scratch {
-    pub replay: replay::Scratch,
+    replay: replay::Scratch,
     clean: Clean,
     /// The kernels of which a cluster was not clean. Putting off their others would be in vain.
     unclean: FxHashSet<u32>,

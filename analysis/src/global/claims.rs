@@ -7,6 +7,8 @@ use crate::ranges::{ByteSet, Span, common, unite, unite_sets};
 use crate::scan::File;
 
 const LONG: usize = 1 << 10;
+/// Atomics that are scattered over so few bytes soon hit them all, and claim them all at once.
+const TABLE_BYTES: u64 = 1 << 16;
 
 #[derive(Default)]
 pub struct Contested {
@@ -54,10 +56,18 @@ impl Claims {
                 .filter(|class| !writes || class[0].class == Class::Write)
             {
                 let spans = &mut self.spans[class[0].class as usize];
-                class[0].spans(file, |span| match spans.last_mut() {
+                let mut claim = |span: Span| match spans.last_mut() {
                     Some(last) if last.end == span.start => last.end = span.end,
                     _ => spans.push(span),
-                });
+                };
+                let operand = class[0];
+                let is_table =
+                    || file.spread(operand.pattern).run == 0 && operand.hull(file).len() <= TABLE_BYTES;
+                if operand.class == Class::StrongWrite && is_table() {
+                    claim(operand.hull(file))
+                } else {
+                    operand.spans(file, claim)
+                }
             }
         }
         operands.clear();

@@ -147,6 +147,9 @@ struct Placed<'a> {
     touch: &'a Touch,
     log: &'a Log,
     seen: u32,
+    /// Copies of theirs, so that sorting follows no reference.
+    line: u64,
+    cluster: u32,
 }
 
 struct Comparison<'a> {
@@ -172,11 +175,12 @@ fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>)
     let comparison = Comparison { launch, fences, is_cut, releases };
 
     // Whatever is ordered after a touch has seen a later ticket, so this order never goes against it.
-    let place = |log| move |touch| Placed { touch, log, seen: Touch::latest_seen(touch) };
-    let mut touches: Vec<Placed> =
-        logs.par_iter().flat_map_iter(|log| log.touches.iter().map(place(log))).collect();
-    touches.par_sort_by_key(|placed| (placed.touch.line, placed.seen, placed.log.cluster));
-    let lines = touches.par_chunk_by(|a, b| a.touch.line == b.touch.line);
+    let mut touches: Vec<Placed> = logs
+        .par_iter()
+        .flat_map_iter(|log| log.touches.iter().map(move |touch| Placed::new(touch, log)))
+        .collect();
+    touches.par_sort_by_key(|placed| (placed.line, placed.seen, placed.cluster));
+    let lines = touches.par_chunk_by(|a, b| a.line == b.line);
     let found = lines.fold(Tally::default, |mut tally, line| {
         comparison.line(line, &mut tally);
         tally
@@ -190,15 +194,6 @@ fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>)
 }
 
 impl Touch {
-    fn latest_seen(&self) -> u32 {
-        self.clock.seen.times().map(|(_, ticket)| ticket).max().unwrap_or(0)
-    }
-
-    fn bytes(&self) -> u128 {
-        warptrace_schema::lanes(self.piece.lanes & self.lanes)
-            .fold(0, |bytes, lane| bytes | self.piece.bytes_of(lane))
-    }
-
     /// The moment at which it is done with these bytes.
     fn epoch(&self, bytes: u128) -> Epoch {
         Epoch {
@@ -209,7 +204,12 @@ impl Touch {
     }
 }
 
-impl Placed<'_> {
+impl<'a> Placed<'a> {
+    fn new(touch: &'a Touch, log: &'a Log) -> Self {
+        let seen = touch.clock.seen.times().map(|(_, ticket)| ticket).max().unwrap_or(0);
+        Self { touch, log, seen, line: touch.line, cluster: log.cluster }
+    }
+
     /// Its cluster's later strong writes to an address, from the last backwards.
     fn later_writes(&self, address: u64) -> impl Iterator<Item = &Write> {
         let writes = &self.log.writes[..self.log.writes.partition_point(|write| write.address <= address)];
@@ -256,11 +256,7 @@ impl Comparison<'_> {
                     steps -= 1;
                     let (common, site) = (*left & bytes, old.touch.access.site);
                     let equal = access.digest != 0 && access.digest == old.touch.access.digest;
-                    if common != 0
-                        && old.log.cluster != new.log.cluster
-                        && !equal
-                        && !reported.contains(&site)
-                    {
+                    if common != 0 && old.cluster != new.cluster && !equal && !reported.contains(&site) {
                         match self.ordered(*old, new, common, &mut steps) {
                             Some(false)
                                 if old.seen < new.seen
@@ -294,8 +290,7 @@ impl Comparison<'_> {
         let (mut tally, mut steps) = (Tally::default(), 0);
         tally.doubt(Doubt::AssumedOrder, log.unjudged);
         for Suspect { touches, bytes, found } in suspects {
-            let [first, second] =
-                touches.each_ref().map(|touch| Placed { touch, log, seen: touch.latest_seen() });
+            let [first, second] = touches.each_ref().map(|touch| Placed::new(touch, log));
             steps = steps.max(0) + STEPS_PER_TOUCH;
             match self.ordered(first, second, bytes, &mut steps) {
                 Some(true) => {}

@@ -40,10 +40,11 @@ impl Questions {
         let all = program.wants(&uninitialised_global_read::RULE);
         let mut questions = Self::default();
         for (summary, launch) in survey.launches.iter().zip(survey.ids()) {
-            let of_class = |class: Class| summary.extents.iter().filter(move |extent| extent.class == class);
+            let extents = summary.extents.iter().filter(|extent| all || !extent.in_place);
+            let of_class = |class: Class| extents.clone().filter(move |extent| extent.class == class);
             let hulls =
                 Class::ALL.map(|class| of_class(class).map(|extent| extent.hull).collect::<ByteSet>());
-            for extent in &summary.extents {
+            for extent in extents {
                 let mut rivals = Class::ALL
                     .into_iter()
                     .filter(|&class| class != extent.class && class.conflicts(extent.class));

@@ -4,22 +4,24 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use warptrace_sass::Scope;
-use warptrace_schema::Event;
+use warptrace_schema::{Event, lanes};
 
 use super::Contested;
 use crate::defect::Tally;
-use crate::program::SiteId;
+use crate::program::{Program, SiteId};
 use crate::ranges::{ByteSet, Span};
 use crate::replay::clock::{Actor, Clock, Epoch};
 use crate::replay::flags::Reading;
 use crate::replay::pieces::{LINE, Piece};
-use crate::replay::shadow::{Access, Conflict, Entry};
+use crate::replay::shadow::{Access, Agent, Conflict, Entry, Strength};
 use crate::replay::warp::Past;
 
 const MOST_LOCATIONS: usize = 1 << 10;
 const MOST_WRITES: usize = 1 << 14;
 const MOST_SUSPECTS: usize = 1 << 8;
 const MOST_TOUCHES: usize = 1 << 20;
+/// So many touches between two barriers are left as they are.
+const FEW_TOUCHES: usize = 1 << 7;
 
 /// An access to bytes that another cluster touches too.
 pub struct Touch {
@@ -33,6 +35,15 @@ pub struct Touch {
     pub ticket: u32,
     /// How many strong writes the cluster had made before it.
     pub writes_before: u32,
+}
+
+impl Touch {
+    pub fn bytes(&self) -> u128 {
+        if self.piece.lanes & !self.lanes == 0 {
+            return self.piece.bytes();
+        }
+        lanes(self.piece.lanes & self.lanes).fold(0, |bytes, lane| bytes | self.piece.bytes_of(lane))
+    }
 }
 
 /// A strong write, which may be a release.
@@ -95,6 +106,8 @@ pub struct Watch<'a> {
     locations: FxHashMap<(u64, bool), Actor>,
     /// The latest touch of a line from a site by an actor, since the last strong write.
     latest: FxHashMap<(u64, SiteId, Actor), usize>,
+    /// How many touches and writes there were at the last barrier.
+    settled: (usize, usize),
 }
 
 /// Tickets as clocks hold them. A kernel with no fence has none, and then all are equal.
@@ -113,6 +126,7 @@ impl<'a> Watch<'a> {
             log,
             locations: Default::default(),
             latest: Default::default(),
+            settled: (0, 0),
         }
     }
 
@@ -152,6 +166,34 @@ impl<'a> Watch<'a> {
                 self.log.dropped += 1;
             }
         }
+    }
+
+    /// All the cluster's threads have met. If none has released anything since they last did, others can be
+    /// ordered only after all their atomics or after none. So one touch stands for those of a line.
+    pub fn meet(&mut self, program: &Program) {
+        let Log { touches, writes, .. } = &mut self.log;
+        let (first, first_write) = self.settled;
+        if touches.len() - first > FEW_TOUCHES
+            && writes[first_write..].iter().all(|write| write.clock.block.is_empty())
+        {
+            let mut places = FxHashMap::default();
+            for touch in touches.split_off(first) {
+                let Access { site, agent, writes, strength, .. } = touch.access;
+                let is_atomic = writes && strength == Strength::Strong && agent == Agent::Thread;
+                let key = (touch.line, program.site(site).place, Arc::as_ptr(&touch.clock));
+                let place =
+                    if is_atomic { *places.entry(key).or_insert(touches.len()) } else { touches.len() };
+                let Some(kept) = touches.get_mut(place) else {
+                    touches.push(touch);
+                    continue;
+                };
+                kept.piece = Piece::shared_by(kept.piece.lanes & kept.lanes, kept.bytes() | touch.bytes());
+                (kept.ticket, kept.access.digest) = (kept.ticket.min(touch.ticket), 0);
+            }
+            touches.shrink_to_fit();
+            self.latest.clear();
+        }
+        self.settled = (touches.len(), writes.len());
     }
 
     pub fn write(

@@ -7,12 +7,12 @@ use super::order::{Name, Order, Step, Work};
 use super::{Item, Tables};
 use crate::access::Class;
 use crate::defect::{self, At, Key, Scene, Tally};
-use crate::global::{Details, Questions};
+use crate::global::{Details, Extent, Questions};
 use crate::program::{Program, SiteId};
 use crate::ranges::{ByteMap, ByteSet, Span};
 use crate::rules::stream_race::Side;
 use crate::rules::{free_while_in_use, stream_race};
-use crate::survey::{Extent, Survey};
+use crate::survey::Survey;
 
 /// Some bytes that a step touches, and the instruction if it is a launch.
 type Use = (Span, Class, Option<SiteId>);

@@ -213,6 +213,7 @@ impl Cluster<'_> {
         self.warps[warps].iter_mut().for_each(|warp| warp.adopt(u32::MAX, clock.clone()));
         if self.blocks.len() == 1 {
             self.shadow.set_floor(clock);
+            self.watch.iter_mut().for_each(|watch| watch.meet(self.program));
             self.reach_quiet();
         }
     }

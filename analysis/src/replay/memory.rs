@@ -156,7 +156,12 @@ impl Cluster<'_> {
             );
         }
         let Some(scope) = scope else { return };
-        let reads = event.kind != Kind::GlobalStore && !self.is_reduction(event);
+        let is_reduction = self.is_reduction(event);
+        // Scattered ones that follow no fence are no flags, not even by intent.
+        if is_reduction && context.file.spread(event.pattern).run == 0 && !self.has_fenced(w, event.mask) {
+            return;
+        }
+        let reads = event.kind != Kind::GlobalStore && !is_reduction;
         for (lane, address) in context.file.addresses(event.address, event.pattern, event.mask) {
             if event.kind != Kind::GlobalLoad {
                 self.strong_write(w, event, 1 << lane, address, scope);
@@ -276,7 +281,8 @@ impl Cluster<'_> {
     ) {
         let mut found = Vec::new();
         self.shadow.access_tile(first_line, shape, access, &[Viewer::of(clock)], &mut found);
-        self.after_access(first_line, shape, access, found);
+        let pieces = if self.memory.tracks_writes() { shape } else { self.near_barriers(first_line, shape) };
+        self.after_access(first_line, pieces, access, found);
     }
 
     fn after_access(

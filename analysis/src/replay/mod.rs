@@ -47,7 +47,7 @@ use crate::scan::File;
 #[derive(Default)]
 pub struct Scratch {
     shapes: pieces::Shapes,
-    pub steps: silent::Cache,
+    steps: silent::Cache,
     /// The hashes of stretches between two barriers that were found clean.
     clean: FxHashSet<u128>,
     /// Memory that is used again.

@@ -3,6 +3,8 @@
 //! One mistake with a barrier shows in several ways: too low a count also lets a phase run ahead, and
 //! a barrier that is not there also hangs. A cluster reports only the likeliest cause that it has.
 
+use std::ops::Range;
+
 use super::Cluster;
 use super::mbarrier::{Barrier, Phase, Use};
 use super::pieces::{LINE, Piece};
@@ -68,6 +70,10 @@ impl Barrier {
     }
 }
 
+fn line_of(barrier: &Barrier) -> u64 {
+    (SHARED | u64::from(barrier.address)) / LINE
+}
+
 impl Cluster<'_> {
     fn user(&self, used: Use) -> (SiteId, Who) {
         (used.site, self.who(used.at.actor as usize, used.at.lanes).at(used.at.time))
@@ -129,14 +135,31 @@ impl Cluster<'_> {
         });
     }
 
+    /// From the first line that holds a barrier to the last.
+    fn barrier_lines(&self) -> Range<u64> {
+        let ends = self.mbarriers.all.first().zip(self.mbarriers.all.last());
+        ends.map_or(0..0, |(lowest, highest)| line_of(lowest)..line_of(highest) + 1)
+    }
+
+    /// The pieces that lie in those lines, of some that are in order.
+    pub(super) fn near_barriers<'p>(
+        &self,
+        first_line: u64,
+        pieces: &'p [(i64, Piece)],
+    ) -> &'p [(i64, Piece)] {
+        let Range { start, end } = self.barrier_lines();
+        let [start, end] = [start, end]
+            .map(|bound| pieces.partition_point(|piece| first_line.wrapping_add_signed(piece.0) < bound));
+        &pieces[start..end.max(start)]
+    }
+
     /// Checks that a write leaves live barriers alone.
     #[inline]
     pub(super) fn check_barrier_bytes(&mut self, first_line: u64, pieces: &[(i64, Piece)], access: &Access) {
-        let (Some(lowest), Some(highest)) = (self.mbarriers.all.first(), self.mbarriers.all.last()) else {
+        let lines = self.barrier_lines();
+        if lines.is_empty() {
             return;
-        };
-        let line_of = |barrier: &Barrier| (SHARED | u64::from(barrier.address)) / LINE;
-        let lines = line_of(lowest)..=line_of(highest);
+        }
         for (line, piece) in pieces
             .iter()
             .map(|(line, piece)| (first_line.wrapping_add_signed(*line), piece))

@@ -35,12 +35,14 @@ impl Cluster<'_> {
             && access::scope(self.program, event) >= Some(Scope::Gpu)
     }
 
+    /// Whether a strong write by these lanes would release anything.
+    pub(super) fn has_fenced(&self, w: usize, lanes: u32) -> bool {
+        self.warps[w].clocks(lanes).any(|(_, clock)| !clock.block.is_empty())
+    }
+
     /// Adds a row to its warp's run, and says whether that is all that the row needs.
     pub(super) fn gather_reduction(&mut self, context: &Context, w: usize, event: &Event) -> bool {
-        if self.watch.is_none()
-            || !self.is_reduction(event)
-            || self.warps[w].clocks(event.mask).any(|(_, clock)| !clock.block.is_empty())
-        {
+        if self.watch.is_none() || !self.is_reduction(event) || self.has_fenced(w, event.mask) {
             return false;
         }
         let time = self.warps[w].time;

@@ -41,7 +41,8 @@ impl Cluster<'_> {
             turns.extend(orders.filter(|&&order| order != 0).map(|&order| u64::from(order) << 32 | w as u64));
             queues[w] = rows;
         }
-        turns.sort_unstable();
+        // This sort merges each warp's turns, which are in order already.
+        turns.sort();
 
         for w in turns.into_iter().map(|turn| turn as u32 as usize) {
             self.leave_quiet_for_good();

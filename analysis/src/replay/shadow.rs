@@ -347,6 +347,12 @@ impl Shadow {
                     if common == 0 || !old.access.conflicts(access, self.warps_per_block) {
                         continue;
                     }
+                    let awaits_fence =
+                        by_proxy && old.access.writes && old.access.agent == Agent::Thread && !old.after_copy;
+                    old.after_copy |= awaits_fence && access.is_copy_into();
+                    if found.iter().any(|known| known.old.access.site == old.access.site) {
+                        continue;
+                    }
                     let mut conflict = viewers
                         .iter()
                         .find_map(|viewer| unordered(old, piece, viewer))
@@ -354,14 +360,11 @@ impl Shadow {
                     if conflict.is_some() && access.digest != 0 && access.digest == old.access.digest {
                         (conflict, self.compared_values) = (None, self.compared_values + 1);
                     }
-                    if by_proxy && old.access.writes && old.access.agent == Agent::Thread && !old.after_copy {
-                        old.after_copy = access.is_copy_into();
-                        if conflict.is_none() && reads_by_proxy {
-                            let writers = old.access.epoch(old.piece.lanes_at(common));
-                            let unfenced = writers.lanes & !viewers[0].clock.proxy.known(writers);
-                            conflict = (unfenced != 0)
-                                .then_some(((unfenced & unfenced.wrapping_neg(), 0, common), true));
-                        }
+                    if awaits_fence && conflict.is_none() && reads_by_proxy {
+                        let writers = old.access.epoch(old.piece.lanes_at(common));
+                        let unfenced = writers.lanes & !viewers[0].clock.proxy.known(writers);
+                        conflict = (unfenced != 0)
+                            .then_some(((unfenced & unfenced.wrapping_neg(), 0, common), true));
                     }
                     let warpgroup = |access: &Access| {
                         (access.issuer / self.warps_per_block, access.issuer % self.warps_per_block / 4)
@@ -373,9 +376,7 @@ impl Shadow {
                     {
                         (conflict, self.trusted_rewrites) = (None, true);
                     }
-                    if let Some(((old_lanes, new_lanes, bytes), unfenced)) = conflict
-                        && found.iter().all(|known| known.old.access.site != old.access.site)
-                    {
+                    if let Some(((old_lanes, new_lanes, bytes), unfenced)) = conflict {
                         let address = address_of(index, bytes);
                         found.push(Conflict { old: *old, old_lanes, new, new_lanes, address, unfenced });
                     }
