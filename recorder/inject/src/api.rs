@@ -25,6 +25,7 @@ pub struct Thread {
     calls: Vec<OpenCall>,
     /// The stack of the outermost call, once it has been taken.
     stack: u32,
+    recent: crate::stack::Recent,
     /// Work for the library's own thread, which waits until this thread is outside the driver.
     pub errands: Vec<Errand>,
     pub graph: Option<GraphLaunch>,
@@ -83,7 +84,7 @@ impl Library {
             thread.id = unsafe { libc::gettid() } as u32;
         }
         if thread.calls.is_empty() {
-            thread.stack = if submits_work(call.name) { self.stack() } else { 0 };
+            thread.stack = if submits_work(call.name) { self.stack(&mut thread.recent) } else { 0 };
         }
         let seq = self.channel.next_seq();
         self.channel.send(&Message::Enter(ApiCall {
@@ -120,7 +121,7 @@ impl Library {
             }
         }
         if depth == 0 && thread.stack == 0 && result != 0 && result != NOT_READY {
-            thread.stack = self.stack();
+            thread.stack = self.stack(&mut thread.recent);
         }
         let (seq, end_ns) = (self.channel.next_seq(), self.channel.now_ns());
         self.channel.send(&Message::Exit {

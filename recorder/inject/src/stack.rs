@@ -12,15 +12,80 @@ use crate::Library;
 /// Enough to get out of this library, the driver, the runtime and a framework's launcher.
 const DEPTH: usize = 20;
 
+/// A thread remembers so many of its stacks that end at one depth.
+const MOST_AT_A_DEPTH: usize = 64;
+
 #[derive(Default)]
 pub struct Stacks(FxHashMap<[usize; DEPTH], u32>);
 
+/// Return addresses, innermost first, and where on the stack each lay.
+#[derive(Default)]
+struct Unwound {
+    frames: [usize; DEPTH],
+    slots: Vec<usize>,
+}
+
+/// A thread's earlier stacks with their numbers, by the stack pointer. Unwinding takes longer than most
+/// CUDA calls, and seeing that the same return addresses lie in the same places does not.
+#[derive(Default)]
+pub struct Recent(FxHashMap<usize, Vec<(Unwound, u32)>>);
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(
+        visit: extern "C" fn(*mut c_void, &mut Unwound) -> c_int,
+        unwound: &mut Unwound,
+    ) -> c_int;
+    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
+}
+
+impl Unwound {
+    #[inline(always)]
+    fn here() -> Self {
+        extern "C" fn visit(frame: *mut c_void, unwound: &mut Unwound) -> c_int {
+            const END_OF_STACK: c_int = 5;
+            // SAFETY: the unwinder passes a valid frame.
+            let (address, bottom) = unsafe { (_Unwind_GetIP(frame), _Unwind_GetCFA(frame)) };
+            if address != 0 {
+                unwound.frames[unwound.slots.len()] = address;
+                unwound.slots.push(bottom - size_of::<usize>());
+            }
+            if unwound.slots.len() < DEPTH { 0 } else { END_OF_STACK }
+        }
+        let mut unwound = Self::default();
+        // SAFETY: `visit` has the signature that the unwinder expects.
+        unsafe { _Unwind_Backtrace(visit, &mut unwound) };
+        unwound
+    }
+
+    /// Whether it is the current stack, which must be as deep as it was then. Where return addresses are
+    /// kept elsewhere than at a frame's top, it never is.
+    fn is_current(&self) -> bool {
+        // The first is the return from the unwinder itself.
+        let mut callers = self.slots.iter().zip(self.frames).skip(1);
+        // SAFETY: each slot is read only once all below it have shown that its frame is there.
+        callers.all(|(&slot, address)| unsafe { std::ptr::with_exposed_provenance::<usize>(slot).read_volatile() } == address)
+    }
+}
+
 impl Library {
     /// The number of the current thread's stack.
-    pub fn stack(&self) -> u32 {
-        let mut frames = [0usize; DEPTH];
-        // SAFETY: the buffer has room for this many addresses.
-        unsafe { libc::backtrace(frames.as_mut_ptr().cast(), DEPTH as c_int) };
+    #[inline(never)]
+    pub fn stack(&self, recent: &mut Recent) -> u32 {
+        let local = 0u8;
+        let known = recent.0.entry((&raw const local).addr()).or_default();
+        if let Some((_, id)) = known.iter().rfind(|stack| stack.0.is_current()) {
+            return *id;
+        } else if known.len() == MOST_AT_A_DEPTH {
+            known.remove(0);
+        }
+        let unwound = Unwound::here();
+        let id = self.number(unwound.frames);
+        known.push((unwound, id));
+        id
+    }
+
+    fn number(&self, frames: [usize; DEPTH]) -> u32 {
         if let Some(&id) = self.stacks.lock().unwrap().0.get(&frames) {
             return id;
         }
