@@ -45,10 +45,12 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
     let pieces = &rows.pieces[..];
     writer.begin(pieces.len() / 2, pieces.len() / BOX_PIECES)?;
     let mut interner = Interner::new(writer, pieces.len());
-    let mut next = 0;
+    let (mut next, mut all_exits) = (0, vec![0; sorter.launches.len()]);
     for (block, starts) in sorter.blocks() {
         let running = &sorter.launches[block.launch as usize];
-        let (kernel, launch, mut exits) = (&*running.kernel, &running.launch, 0);
+        // Other encoders write beside these, so they are read once.
+        let (kernel, id, is_recorded) = (&*running.kernel, running.launch.id, running.launch.recorded);
+        let (synchronises, mut exits) = (kernel.synchronises, 0);
         for &start in starts {
             // A warp's rows lie far apart, and in another core's cache.
             if let Some(later) = sorter.sorted.get(next + AHEAD) {
@@ -62,12 +64,14 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
             next += 1;
             let row = &pieces[start.at()..];
             let mut event = interner.event(row, kernel);
-            exits += if event.kind == Kind::BlockExit { event.mask.count_ones() } else { 0 };
-            if !launch.recorded {
+            if event.kind == Kind::BlockExit {
+ exits += event.mask.count_ones();
+}
+            if !is_recorded {
                 continue;
             }
-            event.launch = launch.id;
-            if kernel.synchronises {
+            event.launch = id;
+            if synchronises {
                 if let Some(last) = interner.writer.last_mut().filter(|last| repeats(last, &event)) {
                     last.repeats += 1;
                     continue;
@@ -80,8 +84,9 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
             event.order = start.order(row);
             interner.writer.push(event);
         }
-        running.note_exits(exits.into(), number);
+        all_exits[block.launch as usize] += u64::from(exits);
     }
+    sorter.launches.iter().zip(all_exits).for_each(|(running, exits)| running.note_exits(exits, number));
     Ok(())
 }
 

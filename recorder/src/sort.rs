@@ -22,6 +22,10 @@ impl Start {
         self.0 as usize / 2
     }
 
+    fn is_ordered(self) -> bool {
+        self.0 % 2 == 1
+    }
+
     pub fn order(self, row: &[Piece]) -> u32 {
         ORDER.get(row) as u32 * (self.0 % 2)
     }
@@ -35,10 +39,16 @@ pub struct Block {
     index: u32,
     /// Where its cluster's count of ordered rows is.
     counter: u32,
+    /// Where its rows end among the sorted ones.
+    end: u32,
+}
+
+/// What each row must know of its block.
+#[derive(Clone, Copy)]
+struct Owner {
+    block: u32,
     all_ordered: bool,
     lacks_pc: bool,
-    /// First how many rows each warp has, then where the next one goes.
-    warps: [u32; WARPS],
 }
 
 /// The buffers of one thread, reused from span to span.
@@ -48,8 +58,10 @@ pub struct Sorter {
     blocks: Vec<Block>,
     /// The blocks' places in that list, in order.
     by_place: Vec<u32>,
-    known: FxHashMap<(u64, u32), Option<u32>>,
+    known: FxHashMap<(u64, u32), Option<Owner>>,
     counters: Vec<u32>,
+    /// For each warp of each block: first how many rows it has, then where the next one goes.
+    warps: Vec<u32>,
     /// Whether many rows have lists of offsets.
     pub has_lists: bool,
     /// Each row's first piece, and its block and warp.
@@ -102,9 +114,10 @@ impl Sorter {
         self.blocks.clear();
         self.known.clear();
         self.counters.clear();
-        self.arrived.clear();
-        let mut found = Found::default();
-        while let Some(row) = pieces.get_mut(at..).filter(|row| row.len() >= 2) {
+        let (mut arrived, mut found, mut any_ordered) = (std::mem::take(&mut self.arrived), Found::default(), false);
+        arrived.clear();
+        // Nothing is counted here: a store to a place that is known late would hold up the next row's loads.
+        while let Some(row) = pieces.get(at..).filter(|row| row.len() >= 2) {
             let key = [launches::key(TAG.get(row), GRID.get(row)), BLOCK.get(row)];
             let slot = &mut recent
                 [((key[0] << 20 ^ key[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % RECENT];
@@ -113,35 +126,31 @@ impl Sorter {
             }
             let (kind, warp) = (KIND.get(row), WARP.get(row) as u32);
             match slot.1.filter(|_| (kind as usize) < Kind::ALL.len() && MASK.get(row) != 0) {
-                Some(block) => {
-                    let owner = &mut self.blocks[block as usize];
-                    owner.warps[warp as usize] += 1;
-                    let is_ordered = owner.all_ordered | header(row).needs_order();
-                    self.arrived
-                        .push((Start(at as u32 * 2 + u32::from(is_ordered)), block * WARPS as u32 + warp));
-                    if is_ordered {
-                        let count = &mut self.counters[owner.counter as usize];
-                        *count += 1;
-                        ORDER.put(row, (*count).into());
-                    }
-
-                    if owner.lacks_pc && kind == Kind::BlockEnter as u64 {
-                        self.launches[owner.launch as usize]
-                            .kernel
-                            .note_entry(ADDRESS.get(&row[OPERAND_PIECE..]));
+                Some(Owner { block, all_ordered, lacks_pc }) => {
+                    let is_ordered = all_ordered | header(row).needs_order();
+                    any_ordered |= is_ordered;
+                    arrived.push((Start(at as u32 * 2 + u32::from(is_ordered)), block * WARPS as u32 + warp));
+                    if lacks_pc && kind == Kind::BlockEnter as u64 {
+                        let kernel = &self.launches[self.blocks[block as usize].launch as usize].kernel;
+                        kernel.note_entry(ADDRESS.get(&row[OPERAND_PIECE..]));
                     }
                 }
                 None => strays += 1,
             }
             at += row::pieces(row);
         }
-        self.has_lists = 2 * pieces.len() > 7 * self.arrived.len();
+        for &(start, owner) in arrived.iter().take_while(|_| any_ordered).filter(|row| row.0.is_ordered()) {
+            let count = &mut self.counters[self.blocks[owner as usize / WARPS].counter as usize];
+            *count += 1;
+            ORDER.put(&mut pieces[start.at()..], (*count).into());
+        }
+        (self.has_lists, self.arrived) = (2 * pieces.len() > 7 * arrived.len(), arrived);
         self.place();
         strays
     }
 
     #[inline(never)]
-    fn find_block(&mut self, [key, index]: [u64; 2], all: &Launches, found: &mut Found) -> Option<u32> {
+    fn find_block(&mut self, [key, index]: [u64; 2], all: &Launches, found: &mut Found) -> Option<Owner> {
         let (Self { launches, blocks, counters, known, .. }, index) = (self, index as u32);
         *known.entry((key, index)).or_insert_with(|| {
             let launch = (*found.launches.entry(key).or_insert_with(|| {
@@ -157,29 +166,34 @@ impl Sorter {
                 counter = *found.counters.entry((launch, cluster)).or_insert(counter);
             }
             counters.push(0);
-            let (all_ordered, lacks_pc) = (kernel.synchronises, kernel.lacks_pc());
-            blocks.push(Block { launch, cluster, index, counter, all_ordered, lacks_pc, warps: [0; WARPS] });
-            Some(blocks.len() as u32 - 1)
+            blocks.push(Block { launch, cluster, index, counter, end: 0 });
+            Some(Owner { block: blocks.len() as u32 - 1, all_ordered: kernel.synchronises, lacks_pc: kernel.lacks_pc() })
         })
     }
 
     fn place(&mut self) {
-        let Self { launches, blocks, by_place, arrived, sorted, .. } = self;
+        let Self { launches, blocks, by_place, warps, arrived, sorted, .. } = self;
         by_place.clear();
         by_place.extend(0..blocks.len() as u32);
         by_place.sort_by_cached_key(|&block| {
             let block = &blocks[block as usize];
             (launches[block.launch as usize].launch.id, block.cluster, block.index)
         });
-        let mut next = 0;
+        warps.clear();
+        warps.resize(blocks.len() * WARPS, 0);
+        let (warps, mut next) = (&mut warps[..], 0);
+        arrived.iter().for_each(|&(_, owner)| warps[owner as usize] += 1);
         for &block in by_place.iter() {
-            blocks[block as usize].warps.iter_mut().for_each(|count| next += std::mem::replace(count, next));
+            for count in &mut warps[block as usize * WARPS..][..WARPS] {
+                next += std::mem::replace(count, next);
+            }
+            blocks[block as usize].end = next;
         }
         sorted.resize(arrived.len(), Start(0));
+        let sorted = &mut sorted[..];
         for &(at, owner) in arrived.iter() {
-            let slot = &mut blocks[owner as usize / WARPS].warps[owner as usize % WARPS];
-            sorted[*slot as usize] = at;
-            *slot += 1;
+            let slot = warps[owner as usize];
+            (warps[owner as usize], sorted[slot as usize]) = (slot + 1, at);
         }
     }
 
@@ -187,7 +201,7 @@ impl Sorter {
     pub fn blocks(&self) -> impl Iterator<Item = (&Block, &[Start])> {
         self.by_place.iter().scan(0, |start, &block| {
             let block = &self.blocks[block as usize];
-            let end = block.warps[WARPS - 1] as usize;
+            let end = block.end as usize;
             Some((block, &self.sorted[std::mem::replace(start, end)..end]))
         })
     }

@@ -124,9 +124,9 @@ impl Cell for u32 {
         match page.encoding {
             Encoding::RLE_DICTIONARY => page.look_up(cells, &bytemuck::pod_collect_to_vec(page.dictionary)),
             Encoding::DELTA_BINARY_PACKED => {
-                let mut wide = vec![0; page.slots];
-                page.unpacked(|bytes| deltas(bytes, &mut wide))?;
-                cells.extend(wide.into_iter().map(|cell| cell as u32));
+                let end = cells.len() + page.slots;
+                page.unpacked(|bytes| deltas(bytes, page.slots, |wide| cells.extend(wide.map(|cell| cell as u32))))?;
+                cells.truncate(end);
                 Some(())
             }
             _ => page.plain(cells),
@@ -157,12 +157,10 @@ impl Cell for [i64; 32] {
             else {
                 return None;
             };
-            let (lists, first) = (repeated.as_chunks().0, cells.len());
-            if slots != 32 * lists.len() || lists.iter().any(|&list| u32::from_le_bytes(list) != !1) {
-                return None;
-            }
-            cells.resize(first + lists.len().min(page.slots / 32), [0; 32]);
-            deltas(bytes, cells[first..].as_flattened_mut())
+            let lists = repeated.as_chunks().0;
+            let are_whole = slots == 32 * lists.len() && lists.iter().all(|&list| u32::from_le_bytes(list) == !1);
+            cells.reserve(page.slots / 32);
+            deltas(bytes, page.slots, |list| cells.push(list)).filter(|()| are_whole && slots == page.slots)
         })
     }
 }

@@ -45,36 +45,36 @@ pub fn run<'a>(bytes: &mut &'a [u8], width: u8) -> Option<Run<'a>> {
     Some(Run::Repeated(value, header / 2))
 }
 
-/// Fills `values` from `DELTA_BINARY_PACKED` bytes that hold as many.
-pub fn deltas(mut bytes: &[u8], values: &mut [i64]) -> Option<()> {
+/// Gives `sink` the `count` values of `DELTA_BINARY_PACKED` bytes, 32 at a time. The last 32 may end in junk.
+#[inline(always)]
+pub fn deltas(mut bytes: &[u8], count: usize, mut sink: impl FnMut([i64; MINIBLOCK])) -> Option<()> {
     let bytes = &mut bytes;
-    let [block, miniblocks, count] =
-        [varint(bytes)?, varint(bytes)?, varint(bytes)?].map(|size| size as usize);
-    if count != values.len() || block == 0 || miniblocks.checked_mul(MINIBLOCK)? != block {
+    let [block, miniblocks, all] = [varint(bytes)?, varint(bytes)?, varint(bytes)?].map(|size| size as usize);
+    if all != count || miniblocks.checked_mul(MINIBLOCK)? != block {
         return None;
     }
-    let (mut last, (first, values)) = (zigzag(bytes)?, values.split_first_mut()?);
-    *first = last;
-    for values in values.chunks_mut(block) {
-        let (least, widths) = (zigzag(bytes)?, bytes.split_off(..miniblocks)?);
-        for (values, &width) in values.chunks_mut(MINIBLOCK).zip(widths) {
-            let packed = bytes.split_off(..usize::from(width) * MINIBLOCK / 8).filter(|_| width <= 64)?;
-            let mut add = |delta: u64| {
-                last = last.wrapping_add(least.wrapping_add_unsigned(delta));
-                last
-            };
-            if width <= 32 {
-                let mut deltas = [0; MINIBLOCK];
-                BitPacker1x::new().decompress(packed, &mut deltas, width);
-                values.iter_mut().zip(deltas).for_each(|(value, delta)| *value = add(delta.into()));
-            } else {
-                for (value, bit) in values.iter_mut().zip((0..).step_by(width.into())) {
-                    let window =
-                        packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
-                    *value = add((window >> (bit % 8)) as u64 & u64::MAX >> (64 - width));
-                }
-            }
+    let (mut last, mut least, mut widths) = (zigzag(bytes)?, 0, &[][..]);
+    for left in (1..=count).rev().step_by(MINIBLOCK) {
+        if widths.is_empty() && left > 1 {
+            (least, widths) = (zigzag(bytes)?, bytes.split_off(..miniblocks)?);
         }
+        let width = if left > 1 { *widths.split_off_first().filter(|width| **width <= 64)? } else { 0 };
+        let packed = bytes.split_off(..usize::from(width) * MINIBLOCK / 8)?;
+        let mut add = |delta: u64| {
+            let next = last.wrapping_add(least.wrapping_add_unsigned(delta));
+            std::mem::replace(&mut last, next)
+        };
+        sink(if width <= 32 {
+            let mut deltas = [0; MINIBLOCK];
+            BitPacker1x::new().decompress(packed, &mut deltas, width);
+            std::array::from_fn(|at| add(deltas[at].into()))
+        } else {
+            std::array::from_fn(|at| {
+                let bit = at * usize::from(width);
+                let window = packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
+                add((window >> (bit % 8)) as u64 & u64::MAX >> (64 - width))
+            })
+        });
     }
     Some(())
 }

@@ -22,8 +22,8 @@ use zstd::zstd_safe::CParameter;
 use super::encodings::{Bits, Deltas, literal_run, repeated_run};
 
 /// A page is closed at either size, so that the open pages of all columns stay in the cache.
-const PAGE_ROWS: usize = 1 << 14;
-const PAGE_BYTES: usize = 1 << 17;
+const PAGE_ROWS: usize = 1 << 15;
+const PAGE_BYTES: usize = 1 << 18;
 /// Starting zstd takes longer than reading a column of this size does.
 const SMALL_BYTES: usize = 256;
 
@@ -65,6 +65,8 @@ enum Effort {
     None,
     /// Of random offsets, only the levels shrink.
     Glance,
+    /// Scattered addresses have little to be found.
+    Quick,
     Full,
 }
 
@@ -160,6 +162,7 @@ impl Pages {
         let (level, least_match) = match self.effort {
             Some(Effort::None) => return Ok(Bytes::copy_from_slice(page)),
             Some(Effort::Glance) => (-128, 7),
+            Some(Effort::Quick) => (1, 7),
             // Level 3 finds a block's addresses in the block before, and is then faster too.
             _ if is_address => (3, 5),
             _ => (1, 7),
@@ -168,8 +171,11 @@ impl Pages {
         zstd.set_compression_level(level)?;
         zstd.set_parameter(CParameter::MinMatch(least_match))?;
         let small = zstd.compress(page)?;
-        let pays = self.encoding != Encoding::DELTA_BINARY_PACKED || small.len() < page.len() / 4 * 3;
-        self.effort.get_or_insert(if pays { Effort::Full } else { Effort::Glance });
+        self.effort.get_or_insert(match self.encoding {
+            Encoding::DELTA_BINARY_PACKED if small.len() > page.len() / 4 * 3 => Effort::Glance,
+            _ if small.len() > page.len() / 6 => Effort::Quick,
+            _ => Effort::Full,
+        });
         Ok(small.into())
     }
 
