@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 ROOT = Path(__file__).parent.parent
 TRACES = sorted((ROOT / "datasets/cases").iterdir())
@@ -49,6 +50,18 @@ def flip_unchecked(trace, rng):
     manifest = trace / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"checksum"', '"ignored"'))
     flip(trace, rng)
+
+
+def flip_and_sign(trace, rng):
+    """With a checksum to match, events and patterns go through the project's own decoder of pages."""
+    manifest, table = json.loads((trace / "manifest.json").read_text()), rng.choice(["events", "patterns"])
+    part = manifest["tables"][table][0]
+    file = trace / table / f"{part['number']:07}.parquet"
+    data = file.read_bytes()
+    pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    file.write_bytes(flipped(data[:pages], rng) + data[pages:] if rng.randrange(4) else flipped(data, rng))
+    part["checksum"] = xxhash.xxh3_64_intdigest(file.read_bytes()) % (1 << 32)
+    (trace / "manifest.json").write_text(json.dumps(manifest))
 
 
 def truncate(trace, rng):
@@ -106,7 +119,7 @@ def edit_cells(trace, rng):
 
 
 ALWAYS_REFUSED = [flip, truncate, remove, link]
-DAMAGES = [*ALWAYS_REFUSED, flip_manifest, edit_manifest, *[flip_unchecked] * 4, *[edit_cells] * 10]
+DAMAGES = [*ALWAYS_REFUSED, flip_manifest, edit_manifest, *[flip_unchecked, flip_and_sign] * 4, *[edit_cells] * 10]
 
 
 def attempt(command, seed):

@@ -163,7 +163,7 @@ impl Activity {
     /// Reads all of a trace's events once.
     pub fn of(trace: &Trace) -> Result<Self> {
         let (mut kernel_of, mut totals) = (FxHashMap::default(), FxHashMap::<u32, Totals>::default());
-        trace.select(|launch: &Launch| {
+        trace.visit(|launch: Launch| {
             kernel_of.insert(launch.id, launch.kernel);
             let totals = totals.entry(launch.kernel).or_default();
             totals.add(Launches, 1);
@@ -171,7 +171,6 @@ impl Activity {
                 true => totals.add(Threads, volume(launch.grid()).saturating_mul(volume(launch.block()))),
                 false => totals.add(Filtered, 1),
             }
-            false
         })?;
         let merge = |mut all: FxHashMap<u32, Totals>, more: FxHashMap<u32, Totals>| {
             more.into_iter().for_each(|(kernel, more)| *all.entry(kernel).or_default() += more);
@@ -184,11 +183,10 @@ impl Activity {
 
         let (mut totals, mut activity) =
             (merge(totals, counted), Self { host: host(trace)?, ..Self::default() });
-        trace.select(|kernel: &Kernel| {
+        trace.visit(|kernel: Kernel| {
             if let Some(totals) = totals.remove(&kernel.id) {
                 *activity.kernels.entry(kernel.name.clone()).or_default() += totals;
             }
-            false
         })?;
         match totals.is_empty() {
             true => Ok(activity),
@@ -226,26 +224,21 @@ fn count_file(
 
 fn host(trace: &Trace) -> Result<Totals> {
     let mut totals = Totals::default();
-    trace.select(|copy: &Memcpy| {
+    trace.visit(|copy: Memcpy| {
         let measure = match copy.direction {
             Direction::HostToDevice => ToDevice,
             Direction::DeviceToHost => ToHost,
             _ => Copied,
         };
         totals.add(measure, copy.size);
-        false
     })?;
-    trace.select(|set: &Memset| {
+    trace.visit(|set: Memset| {
         totals.add(Set, set.width.saturating_mul(set.height.max(1)).saturating_mul(set.element_size.into()));
-        false
     })?;
-    trace.select(|event: &HostEvent| {
-        match event.kind {
-            HostKind::ContextSync | HostKind::StreamSync | HostKind::EventSync => totals.add(HostWaits, 1),
-            HostKind::EventWait | HostKind::StreamWait => totals.add(StreamWaits, 1),
-            _ => {}
-        }
-        false
+    trace.visit(|event: HostEvent| match event.kind {
+        HostKind::ContextSync | HostKind::StreamSync | HostKind::EventSync => totals.add(HostWaits, 1),
+        HostKind::EventWait | HostKind::StreamWait => totals.add(StreamWaits, 1),
+        _ => {}
     })?;
     Ok(totals)
 }

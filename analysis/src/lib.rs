@@ -49,6 +49,7 @@ use std::sync::atomic::AtomicU64;
 use warptrace_schema::{Result, Trace};
 
 pub use crate::findings::short_name;
+pub use crate::host::tables;
 pub use crate::report::*;
 pub use crate::rules::{Rule, RuleSet};
 pub use crate::shard::{Follower, Shard, merge};

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use warptrace_sass::{Blind, Code, Expr, Op, Scope, Wgmma};
 use warptrace_schema::{
-    self as schema, BULK_LIBRARY, Error, FULL_LIBRARY, Launch, Result, Table, Trace, Version, volume,
+    self as schema, BULK_LIBRARY, Error, FULL_LIBRARY, Launch, Result, Table, Trace, Version,
 };
 
 use crate::{Options, Rule};
@@ -19,8 +19,6 @@ pub type SiteId = u32;
 pub const RESERVED_SHARED_BYTES: u64 = 1024;
 
 const MAX_SITE_ID: u32 = 1 << 27;
-const MAX_BLOCK_THREADS: u64 = 1024;
-const MAX_CLUSTER_BLOCKS: u64 = 32;
 
 pub struct Program<'a> {
     pub trace: Trace,
@@ -168,18 +166,9 @@ impl<'a> Program<'a> {
         launches.sort_unstable_by_key(|launch| launch.id);
         for (index, launch) in (self.launches.len()..).zip(&mut launches) {
             let bad = |what: &str| damaged::<Launch>(&self.trace, format!("launch {} {what}", launch.id));
-            let tiles = launch
-                .grid()
-                .iter()
-                .zip(launch.cluster())
-                .all(|(&grid, cluster)| grid > 0 && cluster > 0 && grid % cluster == 0);
             if launch.id as usize != index {
                 return Err(bad("is out of sequence"));
-            } else if !tiles
-                || !(1..=MAX_BLOCK_THREADS).contains(&volume(launch.block()))
-                || volume(launch.cluster()) > MAX_CLUSTER_BLOCKS
-                || (launch.recorded && volume(launch.grid()) > u32::MAX.into())
-            {
+            } else if !launch.has_possible_shape() {
                 return Err(bad("has an impossible shape"));
             }
             launch.kernel =

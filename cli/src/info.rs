@@ -37,10 +37,9 @@ pub fn describe(trace: &Trace) -> Result<String> {
 
     // All launches, and those that were recorded.
     let mut launches = BTreeMap::<u32, (u64, u64)>::new();
-    trace.select(|launch: &Launch| {
+    trace.visit(|launch: Launch| {
         let (all, recorded) = launches.entry(launch.kernel).or_default();
         (*all, *recorded) = (*all + 1, *recorded + u64::from(launch.recorded));
-        false
     })?;
     lines.push("\nkernels".into());
     for kernel in trace.select(|kernel: &Kernel| kernel.entry)? {

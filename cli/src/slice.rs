@@ -24,11 +24,12 @@ use warptrace_analysis::{Family, Finding, RuleSet, rules};
 use warptrace_schema::{Error, Gap, GapKind, Kernel, Launch, Trace, TraceWriter, volume};
 
 use self::events::{Foci, Shortening};
-use self::host::{FEW, Host, Reach, Row};
+use self::host::{FEW, Host, Reach};
 use self::judge::{Judge, Verdict, is_of};
 use self::rows::{Reader, Scope};
 use crate::text::{counted, harmless};
 use crate::{print, progress};
+use warptrace_analysis::tables::Row;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("part").required(true).multiple(true))]

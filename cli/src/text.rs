@@ -27,13 +27,18 @@ pub fn render(report: &Report) -> String {
 
 /// With further lines before the verdict.
 pub fn render_with(report: &Report, remarks: impl IntoIterator<Item = String>, verdict: &str) -> String {
+    body(report, remarks) + &format!("{BOLD}{verdict}{BOLD:#}\n")
+}
+
+/// All but the verdict.
+pub fn body(report: &Report, remarks: impl IntoIterator<Item = String>) -> String {
     let mut text: String = report.findings.iter().map(finding).collect();
     let notes = coverage(report).map(|note| format!("coverage: {note}")).chain(remarks);
     text.extend(notes.map(|note| harmless(&note) + "\n"));
     text.extend(
         report.incomplete.iter().map(|reason| format!("{BOLD}incomplete:{BOLD:#} {}\n", harmless(reason))),
     );
-    text + &format!("{BOLD}{verdict}{BOLD:#}\n")
+    text
 }
 
 /// What was checked, and then what was not.

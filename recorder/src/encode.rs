@@ -65,8 +65,8 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
             let row = &pieces[start.at()..];
             let mut event = interner.event(row, kernel);
             if event.kind == Kind::BlockExit {
- exits += event.mask.count_ones();
-}
+                exits += event.mask.count_ones();
+            }
             if !is_recorded {
                 continue;
             }

@@ -114,7 +114,8 @@ impl Sorter {
         self.blocks.clear();
         self.known.clear();
         self.counters.clear();
-        let (mut arrived, mut found, mut any_ordered) = (std::mem::take(&mut self.arrived), Found::default(), false);
+        let (mut arrived, mut found, mut any_ordered) =
+            (std::mem::take(&mut self.arrived), Found::default(), false);
         arrived.clear();
         // Nothing is counted here: a store to a place that is known late would hold up the next row's loads.
         while let Some(row) = pieces.get(at..).filter(|row| row.len() >= 2) {
@@ -167,7 +168,11 @@ impl Sorter {
             }
             counters.push(0);
             blocks.push(Block { launch, cluster, index, counter, end: 0 });
-            Some(Owner { block: blocks.len() as u32 - 1, all_ordered: kernel.synchronises, lacks_pc: kernel.lacks_pc() })
+            Some(Owner {
+                block: blocks.len() as u32 - 1,
+                all_ordered: kernel.synchronises,
+                lacks_pc: kernel.lacks_pc(),
+            })
         })
     }
 

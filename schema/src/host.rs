@@ -121,6 +121,17 @@ impl Launch {
         [self.cluster_x, self.cluster_y, self.cluster_z]
     }
 
+    /// Whether a GPU can run its shape. The methods below need that.
+    pub fn has_possible_shape(&self) -> bool {
+        const MAX_BLOCK_THREADS: u64 = 1024;
+        const MAX_CLUSTER_BLOCKS: u64 = 32;
+        let tiles = |(&grid, cluster): (&u32, u32)| grid > 0 && cluster > 0 && grid % cluster == 0;
+        self.grid().iter().zip(self.cluster()).all(tiles)
+            && (1..=MAX_BLOCK_THREADS).contains(&volume(self.block()))
+            && volume(self.cluster()) <= MAX_CLUSTER_BLOCKS
+            && (!self.recorded || volume(self.grid()) <= u32::MAX.into())
+    }
+
     /// The linear index of a block's cluster, and the block's rank in it.
     pub fn cluster_of(&self, block: u32) -> (u32, u32) {
         let ([gx, gy, _], [cx, cy, cz]) = (self.grid(), self.cluster());

@@ -102,6 +102,14 @@ fn an_archive_of_format_1_still_checks() {
     assert!(status == 0 && output.ends_with("2 entries: 2 unchanged\n"), "{output}{error}");
 }
 
+/// Some launches' events in the first file, read as the analysis does.
+fn by_columns(trace: &Trace, launches: std::ops::Range<u32>) -> Vec<Event> {
+    let (mut batches, mut columns) =
+        (trace.events(&trace.parts::<Event>().unwrap()[0], launches).unwrap(), Events::default());
+    while batches.append_to(&mut columns).unwrap() {}
+    (0..columns.kind.len()).map(|row| columns.get(row)).collect()
+}
+
 fn number() -> impl Strategy<Value = u64> {
     prop_oneof![Just(0), 0..4u64, any::<u64>()]
 }
@@ -111,9 +119,9 @@ proptest! {
 
     /// Runs of equal rows and of zeros are what the writer treats specially.
     #[test]
-    fn events_read_back_as_they_were_written(runs in prop::collection::vec((prop::array::uniform8(number()), 1..3000usize), 1..6)) {
+    fn events_read_back_as_they_were_written(runs in prop::collection::vec((prop::array::uniform8(number()), prop_oneof![4 => 1..3000usize, 1 => 1..40_000usize]), 1..6)) {
         let event = |n: [u64; 8], index: usize| Event {
-            launch: n[0] as u32,
+            launch: n[0] as u32 / 2,
             block: n[1] as u32,
             warp: (n[2] as u32).wrapping_mul(index as u32),
             kind: Kind::ALL[(n[3] as usize).wrapping_mul(index) % 40].0,
@@ -124,11 +132,15 @@ proptest! {
             ticket: n[0],
             ..Event::default()
         };
-        let events: Vec<Event> = runs.into_iter().flat_map(|(numbers, count)| (0..count).map(move |index| event(numbers, index))).collect();
+        let mut events: Vec<Event> = runs.into_iter().flat_map(|(numbers, count)| (0..count).map(move |index| event(numbers, index))).collect();
+        events.sort_by_key(|event| event.launch);
         let folder = tempfile::tempdir().unwrap();
         let writer = TraceWriter::create(folder.path()).unwrap();
         writer.write_part(0, 0, &Part { events: events.clone(), ..Part::default() }).and(writer.finish(Provenance::default())).unwrap();
-        prop_assert!(Trace::open(folder.path()).unwrap().table::<Event>().unwrap() == events);
+        let trace = Trace::open(folder.path()).unwrap();
+        prop_assert!(trace.table::<Event>().unwrap() == events && by_columns(&trace, 0..u32::MAX) == events);
+        let some = events[events.len() / 3].launch..events[events.len() / 2].launch + 1;
+        prop_assert!(by_columns(&trace, some.clone()).into_iter().eq(events.into_iter().filter(|event| some.contains(&event.launch))));
     }
 }
 
@@ -143,7 +155,7 @@ proptest! {
             state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
             state.rotate_left(17) as i64 >> (bits % 64)
         };
-        let patterns: Vec<_> = (0..count as u32).map(|id| Pattern { id, offsets: std::array::from_fn(|_| next(seed / 64 + u64::from(id / 50))) }).collect();
+        let patterns: Vec<_> = (0..count as u32).map(|id| Pattern { id: id + i32::MAX as u32 - 2000 * (seed as u32 % 3), offsets: std::array::from_fn(|_| next(seed / 64 + u64::from(id / 50))) }).collect();
         let sites: Vec<_> = (0..count as u32).map(|id| {
             let lines: Vec<i64> = (0..[0, 1, 3, 70, 130][next(0).unsigned_abs() as usize % 5]).map(|_| next(seed)).collect();
             Site { id, inlined_files: lines.iter().take(66).map(i64::to_string).collect(), inlined_lines: lines, ..Site::default() }
@@ -153,5 +165,8 @@ proptest! {
         writer.write_table(&patterns).and(writer.write_table(&sites)).and(writer.finish(Provenance::default())).unwrap();
         let trace = Trace::open(folder.path()).unwrap();
         prop_assert!(trace.table::<Pattern>().unwrap() == patterns && trace.table::<Site>().unwrap() == sites);
+        let mut columns = Patterns::default();
+        trace.read_columns_beside(&PartInfo::default(), &mut columns).unwrap();
+        prop_assert!(columns.offsets.len() == count && (0..count).map(|row| columns.get(row)).eq(patterns));
     }
 }

@@ -18,6 +18,7 @@ mod seeded;
 mod shards;
 mod slice;
 mod streams;
+mod twins;
 
 use std::path::{Path, PathBuf};
 

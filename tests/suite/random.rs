@@ -19,7 +19,7 @@ const MBARRIER: u64 = 0x400;
 
 /// What a program may use.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-enum Features {
+pub enum Features {
     /// Only what lets stretches be skipped.
     Barriers,
     Mbarriers,
@@ -29,7 +29,7 @@ enum Features {
 
 /// The choices for one step of a program.
 #[derive(Clone, Copy, Debug)]
-struct Choice {
+pub struct Choice {
     what: u32,
     who: u32,
     mask: u32,
@@ -37,7 +37,7 @@ struct Choice {
     detail: u32,
 }
 
-fn choices() -> impl Strategy<Value = Vec<Choice>> {
+pub fn choices() -> impl Strategy<Value = Vec<Choice>> {
     let mask =
         prop_oneof![4 => Just(u32::MAX), 2 => Just(1), 1 => Just(2), 1 => Just(0xffff), 1 => any::<u32>()];
     let choice = (0..24u32, 0..2 * WARPS, mask, 0..6u64, any::<u32>());
@@ -122,7 +122,7 @@ fn step(trace: Builder, features: Features, Choice { what, who, mask, place, det
     }
 }
 
-fn program(features: Features, choices: &[Choice]) -> Builder {
+pub fn program(features: Features, choices: &[Choice]) -> Builder {
     let empty = Builder::new(if features == Features::Flags { 2 } else { 1 }, WARPS);
     let start =
         if features == Features::Mbarriers { empty.mbarrier(T0, MBARRIER, 1).syncthreads() } else { empty };

@@ -219,6 +219,38 @@ fn a_long_run_of_reductions_is_released_by_a_fence_after_its_last() {
 }
 
 #[test]
+fn a_block_releases_the_atomics_before_its_barrier_together() {
+    let add = |trace: Builder, warp: Lanes, first: u64| {
+        (first..first + 100).fold(trace, |trace, line| trace.reduction(warp, GLOBAL + 128 * line))
+    };
+    let release =
+        |trace: Builder| trace.fence(T0, GPU_SCOPE).atomic(T0, FLAG + (1 << 20), GPU_SCOPE).tick(T0);
+    let read = |trace: Builder| {
+        let acquired = trace.atomic(PEER, FLAG + (1 << 20), GPU_SCOPE).tick(PEER).fence(PEER, GPU_SCOPE);
+        (0..101).fold(acquired, |trace, line| trace.load(PEER, GLOBAL + 128 * line))
+    };
+    let first = || add(Builder::new(2, 2), W0, 0).syncwarp(W0);
+    assert_rules(read(release(add(first(), W1, 1).syncthreads())), []);
+    // The second warp's are released only by way of the barrier, and here that comes too late.
+    assert_rules(read(release(add(first(), W1, 0)).syncthreads()), ["global-race"]);
+    assert_rules(read(add(release(add(first(), W1, 0).syncthreads()), W1, 0).syncthreads()), ["global-race"]);
+}
+
+#[test]
+fn a_load_is_excused_by_a_store_of_its_own_lanes_alone() {
+    let other = W0.of_block(1);
+    let update = |trace: Builder, by: Lanes, from: u64, to: u64| trace.load(by, from).tick(by).store(by, to);
+    for file_rows in [1, 2, usize::MAX] {
+        let rules = |trace: Builder| crate::rules_of(&trace.finished().report("default", file_rows));
+        let first = || update(Builder::new(2, 1), W0, GLOBAL, GLOBAL);
+        assert_eq!(rules(update(first(), other, GLOBAL + 128, GLOBAL + 128)), [""; 0]);
+        assert_eq!(rules(update(first(), other, GLOBAL, GLOBAL + 128)), ["global-race"]);
+        assert_eq!(rules(trace().load(W1, GLOBAL).store(W0, GLOBAL).stopped()), ["global-race"]);
+        assert_eq!(rules(update(Builder::new(1, 1), W0, GLOBAL + 4, GLOBAL)), ["global-race"]);
+    }
+}
+
+#[test]
 fn a_read_acquires_only_releases_that_it_may_have_seen() {
     let release = |trace: Builder| trace.store(T0, GLOBAL).fence(T0, GPU_SCOPE).atomic(T0, FLAG, GPU_SCOPE);
     let acquire = |trace: Builder| trace.atomic(PEER, FLAG, GPU_SCOPE).fence(PEER, GPU_SCOPE);

@@ -6,7 +6,7 @@
 
 use warptrace_schema::Memory;
 
-use super::{Common, Item, Tables};
+use super::{Item, Row, Tables};
 use crate::defect::{At, Key, Scene, Tally};
 use crate::global::{Details, Questions};
 use crate::program::Program;
@@ -27,24 +27,24 @@ pub fn ask(program: &Program, survey: &Survey, questions: &mut Questions) {
 pub fn check(
     program: &Program,
     tables: &Tables,
-    items: &[(Common, Item)],
+    items: &[Item],
     survey: &Survey,
     details: &Details,
     tally: &mut Tally,
 ) {
     // Each unwritten byte, with the stack of its allocation.
     let mut unwritten = ByteMap::<u32>::default();
-    for &(common, item) in items.iter().filter(|_| program.wants(&RULE)) {
-        match item {
-            Item::Allocation(index) => {
+    for &item in items.iter().filter(|_| program.wants(&RULE)) {
+        match item.row {
+            Row::Allocation(index) => {
                 let allocation = &tables.allocations[index];
                 let span = Span::new(allocation.address, allocation.size);
                 match (allocation.freed, allocation.memory) {
-                    (false, Memory::Device | Memory::Pool) => unwritten.set(span, common.stack),
+                    (false, Memory::Device | Memory::Pool) => unwritten.set(span, item.stack),
                     _ => unwritten.clear(span),
                 }
             }
-            Item::Launch(index) => {
+            Row::Launch(index) => {
                 let (launch, summary) = (&program.launches[index], &survey.launches[index]);
                 if !launch.recorded || program.kernel_of(launch).traits.unseen_stores {
                     unwritten = ByteMap::default();
@@ -77,9 +77,8 @@ pub fn check(
                 writes(false).for_each(|span| unwritten.clear(span));
             }
             _ => {
-                for rows in tables.operands(item).into_iter().filter(|rows| rows.class.writes()) {
-                    let slices_unknown =
-                        matches!(item, Item::Memcpy(index) if tables.memcpys[index].depth > rows.steps[1].0);
+                for rows in tables.operands(item.row).into_iter().filter(|rows| rows.class.writes()) {
+                    let slices_unknown = matches!(item.row, Row::Memcpy(index) if tables.memcpys[index].depth > rows.steps[1].0);
                     if slices_unknown {
                         unwritten = ByteMap::default();
                     }

@@ -6,7 +6,7 @@
 
 use warptrace_schema::{Direction, Ending, Memory};
 
-use super::{Common, Item, Tables};
+use super::{Item, Row, Tables};
 use crate::defect::{At, Doubt, Key, Scene, Tally};
 use crate::global::Questions;
 use crate::program::Program;
@@ -105,38 +105,36 @@ impl Neighbourhood {
 pub fn check(
     program: &Program,
     tables: &Tables,
-    items: &[(Common, Item)],
+    items: &[Item],
     survey: &Survey,
     questions: &mut Questions,
     tally: &mut Tally,
 ) {
     let mut regions = ByteMap::<Region>::default();
     let checks_bounds = program.wants(&out_of_bounds::RULE) || program.wants(&use_after_free::RULE);
-    let faulted = tables
-        .failures
-        .iter()
-        .any(|call| call.process == items[0].0.process && call.result == ILLEGAL_ADDRESS);
-    let region = |common: &Common, index: usize| {
+    let faulted =
+        tables.failures.iter().any(|call| call.process == items[0].process && call.result == ILLEGAL_ADDRESS);
+    let region = |item: &Item, index: usize| {
         let allocation = &tables.allocations[index];
         Region {
             span: Span::new(allocation.address, allocation.size),
             memory: allocation.memory,
-            made: common.stack,
-            seq: common.seq,
+            made: item.stack,
+            seq: item.seq,
             freed: None,
         }
     };
     // A module's variables are listed only after its first launch.
-    let variables = items.iter().filter_map(|(common, item)| match *item {
-        Item::Allocation(index) if tables.allocations[index].memory == Memory::Module => {
-            Some((common.call, region(common, index)))
+    let variables = items.iter().filter_map(|item| match item.row {
+        Row::Allocation(index) if tables.allocations[index].memory == Memory::Module => {
+            Some((item.call, region(item, index)))
         }
         _ => None,
     });
     let mut variables = variables.peekable();
 
-    for (common, item) in items {
-        while let Some((_, variable)) = variables.next_if(|(call, _)| *call <= common.seq) {
+    for item in items {
+        while let Some((_, variable)) = variables.next_if(|(call, _)| *call <= item.seq) {
             regions.set(variable.span, variable);
         }
         let is_inside = |hull: Span| {
@@ -146,18 +144,18 @@ pub fn check(
                     .next()
                     .is_some_and(|(part, region)| part == hull && region.freed.is_none())
         };
-        match *item {
-            Item::Allocation(index) if tables.allocations[index].freed => {
+        match item.row {
+            Row::Allocation(index) if tables.allocations[index].freed => {
                 let freed =
                     Span::new(tables.allocations[index].address, tables.allocations[index].size.max(1));
                 for (_, old) in
                     regions.within(freed).filter(|(_, old)| old.freed.is_none()).collect::<Vec<_>>()
                 {
-                    regions.set(old.span, Region { freed: Some(common.stack), ..old });
+                    regions.set(old.span, Region { freed: Some(item.stack), ..old });
                 }
             }
-            Item::Allocation(index) => regions.set(region(common, index).span, region(common, index)),
-            Item::Launch(index) if checks_bounds => {
+            Row::Allocation(index) => regions.set(region(item, index).span, region(item, index)),
+            Row::Launch(index) if checks_bounds => {
                 let summary = &survey.launches[index];
                 let faulted = faulted && summary.finished_clusters < clusters(&program.launches[index]);
                 for extent in summary.extents.iter().filter(|extent| !is_inside(extent.hull)) {
@@ -167,10 +165,10 @@ pub fn check(
                     }
                 }
             }
-            Item::Memcpy(_) | Item::Memset(_) => {
-                let is_cut = tables.operands(*item).into_iter().any(|rows| rows.is_too_long());
+            Row::Memcpy(_) | Row::Memset(_) => {
+                let is_cut = tables.operands(item.row).into_iter().any(|rows| rows.is_too_long());
                 tally.doubt(Doubt::UnknownFootprints, is_cut.into());
-                let on_device = match if let Item::Memcpy(index) = *item {
+                let on_device = match if let Row::Memcpy(index) = item.row {
                     tables.memcpys[index].direction
                 } else {
                     Direction::DeviceToDevice
@@ -181,7 +179,7 @@ pub fn check(
                     Direction::HostToHost | Direction::Unknown => [false, false],
                 };
                 for (rows, _) in tables
-                    .operands(*item)
+                    .operands(item.row)
                     .into_iter()
                     .zip(on_device)
                     .filter(|(rows, on_device)| *on_device && !is_inside(rows.hull()))
@@ -198,11 +196,11 @@ pub fn check(
                     if let Some(stray) =
                         stray.filter(|_| regions.within(Span::new(rows.first.start, 1)).next().is_some())
                     {
-                        around.report(At::Stack(common.stack), Scene::Host(common.seq), stray, actor, tally);
+                        around.report(At::Stack(item.stack), Scene::Host(item.seq), stray, actor, tally);
                     }
                 }
             }
-            Item::Event(index) if tables.events[index].kind == warptrace_schema::HostKind::ContextDestroy => {
+            Row::Event(index) if tables.events[index].kind == warptrace_schema::HostKind::ContextDestroy => {
                 report_leaks(program, &std::mem::take(&mut regions), tally);
             }
             _ => {}

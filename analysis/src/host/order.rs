@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use warptrace_schema::{Direction, HostEvent, HostKind, Memory};
 
-use super::{Common, Item, Tables};
+use super::{Item, Row, Tables};
 use crate::defect::Doubt;
 use crate::program::Program;
 use crate::ranges::{ByteMap, Span};
@@ -20,7 +20,6 @@ type Nodes = SmallVec<[NodeId; 3]>;
 #[derive(Clone, Copy)]
 pub struct Work {
     pub item: Item,
-    pub common: Common,
     pub stream: Name,
     /// For a launch that may start early: whether this is the part before `griddepcontrol.wait`.
     pub early: Option<bool>,
@@ -31,8 +30,8 @@ pub struct Work {
 }
 
 impl Work {
-    fn new(common: Common, item: Item, span: Span) -> Self {
-        Self { item, common, stream: Name::default(), early: None, span, reachable: [false; 2] }
+    fn new(item: Item, span: Span) -> Self {
+        Self { item, stream: Name::default(), early: None, span, reachable: [false; 2] }
     }
 }
 
@@ -101,22 +100,22 @@ struct Builder {
 }
 
 impl Order {
-    pub(super) fn of(program: &Program, tables: &Tables, items: &[(Common, Item)]) -> Self {
+    pub(super) fn of(program: &Program, tables: &Tables, items: &[Item]) -> Self {
         let mut builder = Builder { nodes: vec![Default::default()], ..Builder::default() };
-        let mut graphs = FxHashMap::<u64, Vec<(Common, Item)>>::default();
+        let mut graphs = FxHashMap::<u64, Vec<Item>>::default();
         // For each address, when streams write to it and what.
         let mut all_writes = FxHashMap::<u64, Vec<(u64, u64)>>::default();
         for event in tables
             .events
             .iter()
-            .filter(|event| event.kind == HostKind::StreamWrite && event.process == items[0].0.process)
+            .filter(|event| event.kind == HostKind::StreamWrite && event.process == items[0].process)
         {
             all_writes.entry(event.object).or_default().push((event.seq, event.value));
         }
-        for &(common, item) in items {
-            match item {
-                _ if common.node != 0 => graphs.entry(common.call).or_default().push((common, item)),
-                Item::Event(index) => {
+        for &item in items {
+            match item.row {
+                _ if item.node != 0 => graphs.entry(item.call).or_default().push(item),
+                Row::Event(index) => {
                     let event = &tables.events[index];
                     if event.kind == HostKind::GraphEnd {
                         builder.graph(tables, event, &graphs.remove(&event.call).unwrap_or_default());
@@ -129,7 +128,7 @@ impl Order {
                         builder.event(event, to_come);
                     }
                 }
-                _ => builder.work(program, tables, common, item),
+                _ => builder.work(program, tables, item),
             }
         }
         Self { steps: chains(&builder.nodes), doubts: builder.doubts }
@@ -260,10 +259,10 @@ impl Builder {
         }
     }
 
-    fn work(&mut self, program: &Program, tables: &Tables, common: Common, item: Item) {
-        let Common { context, stream, .. } = common;
+    fn work(&mut self, program: &Program, tables: &Tables, item: Item) {
+        let Item { context, stream, .. } = item;
         let mut span = Span::NONE;
-        if let Item::Allocation(index) = item {
+        if let Row::Allocation(index) = item.row {
             span = self.account(tables, index);
             if stream == 0 {
                 // Freeing waits for the device, though the documentation says only that it may.
@@ -273,14 +272,14 @@ impl Builder {
             }
         }
         let (implied, last) = (self.implied(context, stream), self.streams[&stream].last);
-        let overtakes = matches!(item, Item::Launch(index) if program.launches[index].programmatic);
-        let node = self.place(tables, Work::new(common, item, span), implied, &[(last, overtakes)]);
+        let overtakes = matches!(item.row, Row::Launch(index) if program.launches[index].programmatic);
+        let node = self.place(tables, Work::new(item, span), implied, &[(last, overtakes)]);
         self.append(context, stream, node);
 
         let is_pinned = |address| self.reachable.within(Span::new(address, 1)).any(|(_, (_, pinned))| pinned);
         let is_pageable = |address| self.reachable.within(Span::new(address, 1)).next().is_none();
-        let waits_for = match item {
-            Item::Memcpy(index) => match (&tables.memcpys[index], tables.memcpys[index].direction) {
+        let waits_for = match item.row {
+            Row::Memcpy(index) => match (&tables.memcpys[index], tables.memcpys[index].direction) {
                 (_, Direction::DeviceToDevice) => None,
                 // The stream is waited for first, but the call returns once the data is staged.
                 (copy, Direction::HostToDevice) if is_pageable(copy.src_address) => {
@@ -288,7 +287,7 @@ impl Builder {
                 }
                 (copy, _) => (!copy.is_async || is_pageable(copy.dst_address)).then_some(true),
             },
-            Item::Memset(index) => {
+            Row::Memset(index) => {
                 (!tables.memsets[index].is_async && is_pinned(tables.memsets[index].address)).then_some(true)
             }
             _ => None,
@@ -323,16 +322,16 @@ impl Builder {
         mut after: Nodes,
         before: &[(NodeId, bool)],
     ) -> NodeId {
-        for (reachable, rows) in work.reachable.iter_mut().zip(tables.operands(work.item)) {
+        for (reachable, rows) in work.reachable.iter_mut().zip(tables.operands(work.item.row)) {
             *reachable = self.reachable.within(rows.first).next().is_some();
         }
-        let stream = self.streams.entry(work.common.stream).or_default();
+        let stream = self.streams.entry(work.item.stream).or_default();
         work.stream = stream.name;
-        let judged = |work: Work| Some(work).filter(|work| !matches!(work.item, Item::Event(_)));
+        let judged = |work: Work| Some(work).filter(|work| !matches!(work.item.row, Row::Event(_)));
         let (opaque, mut overtaken) = (stream.opaque, Nodes::new());
         for &(node, may_overtake) in before {
             match &self.nodes[node] {
-                (earlier, Some(Work { item: Item::Launch(_), .. })) if may_overtake => {
+                (earlier, Some(Work { item: Item { row: Row::Launch(_), .. }, .. })) if may_overtake => {
                     after.extend(earlier.iter().copied());
                     overtaken.push(node);
                 }
@@ -343,7 +342,7 @@ impl Builder {
             overtaken.push(self.node(after, judged(Work { early: Some(true), ..work }).filter(|_| !opaque)));
             (after, work.early) = (overtaken, Some(false));
         }
-        let freed = if let Item::Allocation(index) = work.item {
+        let freed = if let Row::Allocation(index) = work.item.row {
             Some(tables.allocations[index].freed)
         } else {
             None
@@ -359,13 +358,13 @@ impl Builder {
         node
     }
 
-    fn graph(&mut self, tables: &Tables, end: &HostEvent, members: &[(Common, Item)]) {
+    fn graph(&mut self, tables: &Tables, end: &HostEvent, members: &[Item]) {
         let &HostEvent { process, context, stream, value: graph, .. } = end;
         // Host functions, events, semaphores and memory operations tie a graph to the world outside it.
         const EMPTY: u64 = 5;
         let is_open = members
             .iter()
-            .any(|(_, item)| matches!(item, Item::Event(index) if tables.events[*index].value != EMPTY));
+            .any(|item| matches!(item.row, Row::Event(index) if tables.events[index].value != EMPTY));
         if is_open {
             self.synchronise(context);
         }
@@ -380,10 +379,9 @@ impl Builder {
                 .iter()
                 .take_while(move |edge| (edge.process, edge.graph, edge.target) == (process, graph, target))
         };
-        let items: FxHashMap<u64, (Common, Item)> =
-            members.iter().map(|&(common, item)| (common.node, (common, item))).collect();
+        let items: FxHashMap<u64, Item> = members.iter().map(|&item| (item.node, item)).collect();
         let (mut placed, mut last) = (FxHashMap::<u64, Option<NodeId>>::default(), begin);
-        let mut todo: Vec<u64> = members.iter().rev().map(|(common, _)| common.node).collect();
+        let mut todo: Vec<u64> = members.iter().rev().map(|item| item.node).collect();
         while let Some(handle) = todo.pop() {
             match placed.get(&handle) {
                 Some(Some(_)) => continue,
@@ -404,13 +402,13 @@ impl Builder {
                 .collect();
             before.extend((graph == 0).then_some((last, false)));
             last = match items.get(&handle) {
-                Some(&(common, item)) => {
-                    let span = if let Item::Allocation(index) = item {
+                Some(&item) => {
+                    let span = if let Row::Allocation(index) = item.row {
                         self.account(tables, index)
                     } else {
                         Span::NONE
                     };
-                    let work = Work::new(Common { stream, ..common }, item, span);
+                    let work = Work::new(Item { stream, ..item }, span);
                     self.place(tables, work, smallvec![begin], &before)
                 }
                 None => self.node(before.iter().map(|edge| edge.0).chain([begin]).collect(), None),

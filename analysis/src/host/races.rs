@@ -4,7 +4,7 @@
 //! finds the launches worth a closer look; then for the bytes that it really touched.
 
 use super::order::{Name, Order, Step, Work};
-use super::{Item, Tables};
+use super::{Item, Row, Tables};
 use crate::access::Class;
 use crate::defect::{self, At, Key, Scene, Tally};
 use crate::global::{Details, Extent, Questions};
@@ -88,7 +88,8 @@ fn sweep(
 }
 
 fn extents<'a>(survey: &'a Survey, work: &Work) -> impl Iterator<Item = &'a Extent> {
-    let extents = if let Item::Launch(index) = work.item { &survey.launches[index].extents[..] } else { &[] };
+    let extents =
+        if let Row::Launch(index) = work.item.row { &survey.launches[index].extents[..] } else { &[] };
     let early = work.early;
     extents.iter().filter(move |extent| early.is_none_or(|early| early == extent.early))
 }
@@ -96,7 +97,7 @@ fn extents<'a>(survey: &'a Survey, work: &Work) -> impl Iterator<Item = &'a Exte
 /// What a step that is no launch touches. Pageable memory is the host's affair.
 fn host_uses(tables: &Tables, work: &Work, exact: bool) -> Vec<Use> {
     let operands =
-        tables.operands(work.item).into_iter().zip(work.reachable).filter(|(_, reachable)| *reachable);
+        tables.operands(work.item.row).into_iter().zip(work.reachable).filter(|(_, reachable)| *reachable);
     let spans = operands.flat_map(|(rows, _)| {
         if exact { rows.spans() } else { vec![rows.hull()] }
             .into_iter()
@@ -133,7 +134,7 @@ pub fn ask(program: &Program, tables: &Tables, order: &Order, survey: &Survey, q
         marks.unmarked[step.chain].push(index);
     }
     for (step, _) in steps.iter().zip(marks.marked).filter(|(_, marked)| *marked) {
-        let Item::Launch(launch) = step.work.item else { continue };
+        let Row::Launch(launch) = step.work.item.row else { continue };
         for extent in extents(survey, &step.work).filter(|extent| disputed.overlaps(extent.hull)) {
             questions.about(launch as u32, extent.site).bytes = true;
         }
@@ -152,7 +153,7 @@ pub fn check(
     let concurrent = concurrent(steps);
     let uses = |index: usize| match steps[index].work {
         _ if !concurrent[index] => Vec::new(),
-        ref work @ Work { item: Item::Launch(launch), .. } => {
+        ref work @ Work { item: Item { row: Row::Launch(launch), .. }, .. } => {
             let bytes = |extent: &Extent| {
                 details
                     .get(&(launch as u32))
@@ -169,10 +170,10 @@ pub fn check(
     sweep(steps, uses, |earlier, later| {
         let works = [earlier.0, later.0].map(|index| &steps[index].work);
         let [first, second] = [(works[0], earlier.1), (works[1], later.1)]
-            .map(|(work, (_, _, site))| site.map_or(At::Stack(work.common.stack), At::Site));
-        let frees = works
-            .iter()
-            .position(|work| matches!(work.item, Item::Allocation(index) if tables.allocations[index].freed));
+            .map(|(work, (_, _, site))| site.map_or(At::Stack(work.item.stack), At::Site));
+        let frees = works.iter().position(
+            |work| matches!(work.item.row, Row::Allocation(index) if tables.allocations[index].freed),
+        );
         let key = Key::new(
             if frees.is_some() { &free_while_in_use::RULE } else { &stream_race::RULE },
             first,
@@ -188,8 +189,8 @@ pub fn check(
         let launch = works
             .iter()
             .rev()
-            .find_map(|work| if let Item::Launch(index) = work.item { Some(index as u32) } else { None });
-        tally.add(key, launch.map_or(Scene::Host(works[1].common.seq), Scene::Launch), || {
+            .find_map(|work| if let Row::Launch(index) = work.item.row { Some(index as u32) } else { None });
+        tally.add(key, launch.map_or(Scene::Host(works[1].item.seq), Scene::Launch), || {
             let sides =
                 [side(program, tables, works[0], earlier.1), side(program, tables, works[1], later.1)];
             match frees {
@@ -202,7 +203,7 @@ pub fn check(
 
 /// Whether two launches have fences and share a flag, by which they may order each other.
 fn talk_through_memory(program: &Program, survey: &Survey, works: [&Work; 2]) -> bool {
-    let [Item::Launch(a), Item::Launch(b)] = works.map(|work| work.item) else { return false };
+    let [Row::Launch(a), Row::Launch(b)] = works.map(|work| work.item.row) else { return false };
     let strong =
         |launch: usize| survey.launches[launch].extents.iter().filter(|extent| extent.class.is_strong());
     [a, b].iter().any(|&launch| program.kernel_of(&program.launches[launch]).traits.fences)
@@ -214,30 +215,30 @@ fn talk_through_memory(program: &Program, survey: &Survey, works: [&Work; 2]) ->
 }
 
 fn side(program: &Program, tables: &Tables, work: &Work, (_, class, site): Use) -> Side {
-    let what = match work.item {
-        Item::Launch(index) => format!(
+    let what = match work.item.row {
+        Row::Launch(index) => format!(
             "launch {index} of {}",
             crate::findings::short_name(&program.kernel_of(&program.launches[index]).name)
         ),
-        Item::Memcpy(_) => "a copy".into(),
-        Item::Memset(_) => "a memset".into(),
-        Item::Allocation(index) if tables.allocations[index].freed => "the free".into(),
-        Item::Allocation(_) | Item::Event(_) => "the allocation".into(),
+        Row::Memcpy(_) => "a copy".into(),
+        Row::Memset(_) => "a memset".into(),
+        Row::Allocation(index) if tables.allocations[index].freed => "the free".into(),
+        Row::Allocation(_) | Row::Event(_) => "the allocation".into(),
     };
     let stream = match work.stream {
         Name::Legacy => "the legacy default stream".into(),
-        Name::PerThread => format!("a per-thread default stream ({:#x})", work.common.stream),
+        Name::PerThread => format!("a per-thread default stream ({:#x})", work.item.stream),
         Name::Made { number, blocking } => {
             format!("stream {number}{}", if blocking { "" } else { " (non-blocking)" })
         }
     };
-    let launch = if let Item::Launch(index) = work.item { Some(index as u32) } else { None };
+    let launch = if let Row::Launch(index) = work.item.row { Some(index as u32) } else { None };
     Side {
         what,
         stream,
-        graph_launch: (work.common.node != 0).then_some(work.common.call),
-        work: defect::Work { process: work.common.process, seq: work.common.seq, launch },
-        stack: work.common.stack,
+        graph_launch: (work.item.node != 0).then_some(work.item.call),
+        work: defect::Work { process: work.item.process, seq: work.item.seq, launch },
+        stack: work.item.stack,
         site,
         writes: class.writes(),
     }

@@ -18,15 +18,13 @@ pub struct Reach {
 impl Reach {
     pub fn of(trace: &Trace) -> Result<Self> {
         let mut names = BTreeMap::new();
-        trace.select(|kernel: &Kernel| {
+        trace.visit(|kernel: Kernel| {
             names.insert(kernel.id, short_name(&kernel.name));
-            false
         })?;
         let mut launches = BTreeMap::<String, Vec<bool>>::new();
-        trace.select(|launch: &Launch| {
+        trace.visit(|launch: Launch| {
             let name = names.get(&launch.kernel).cloned().unwrap_or_default();
             launches.entry(name).or_default().push(launch.recorded);
-            false
         })?;
         let filters = trace.select(|gap: &Gap| gap.kind == GapKind::Filtered)?;
         Ok(Self {

@@ -37,9 +37,7 @@ pub fn json(difference: &Difference) -> Result<String> {
 pub fn text(difference: &Difference) -> String {
     let new: Vec<Finding> = difference.findings(true).cloned().collect();
     let counts = [new.len(), difference.fixed.len(), difference.findings(false).count()];
-    let report = text::render(&Report { findings: new, ..difference.report.clone() });
-    // The report's verdict gives way to the one below.
-    let report = report.trim_end().rsplit_once('\n').map_or("", |(rest, _verdict)| rest);
+    let report = text::body(&Report { findings: new, ..difference.report.clone() }, []);
 
     let mut lines: Vec<String> = difference.findings(true).map(|finding| line("new", finding)).collect();
     lines.extend(difference.fixed.iter().map(|finding| line("fixed", finding)));
@@ -77,7 +75,7 @@ pub fn text(difference: &Difference) -> String {
         verdict.insert_str(0, "could not tell: ");
     }
     lines.push(verdict);
-    format!("{report}\n\n{}\n", lines.iter().map(|line| harmless(line)).collect::<Vec<_>>().join("\n"))
+    format!("{report}\n{}\n", lines.iter().map(|line| harmless(line)).collect::<Vec<_>>().join("\n"))
 }
 
 fn line(status: &str, finding: &Finding) -> String {

@@ -1,11 +1,13 @@
 //! Chooses the rows of the host's tables that a slice keeps. No row is made up, and an allocation keeps its free.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_analysis::evidence::{Evidence, Space};
-use warptrace_schema::{Allocation, HostEvent, HostKind, Launch, Memcpy, Memset, Trace};
+use warptrace_analysis::tables::{Item, Row, Tables};
+use warptrace_schema::{HostKind, Launch, Trace};
 
 /// This many rows take little room.
 pub const FEW: usize = 2000;
@@ -29,56 +31,29 @@ pub enum Reach {
     All,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Row {
-    Launch(usize),
-    Memcpy(usize),
-    Memset(usize),
-    Allocation(usize),
-    Event(usize),
-}
-
-/// What the rows of all these tables have.
-#[derive(Clone, Copy)]
-pub struct Item {
-    pub when: When,
-    pub call: u64,
-    pub stack: u32,
-    pub stream: u64,
-    pub row: Row,
-}
-
 pub struct Host<'a> {
     pub launches: &'a [Launch],
-    pub memcpys: Vec<Memcpy>,
-    pub memsets: Vec<Memset>,
-    pub allocations: Vec<Allocation>,
-    pub events: Vec<HostEvent>,
-    /// In the order in which they were asked for.
-    pub items: Vec<Item>,
+    tables: Tables,
     /// The positions in `items` of each allocation and of its free.
     lifetimes: Vec<(usize, Option<usize>)>,
 }
 
+impl Deref for Host<'_> {
+    type Target = Tables;
+
+    fn deref(&self) -> &Tables {
+        &self.tables
+    }
+}
+
 impl<'a> Host<'a> {
     pub fn load(trace: &Trace, launches: &'a [Launch]) -> Result<Self> {
-        let (memcpys, memsets) = (trace.table::<Memcpy>()?, trace.table::<Memset>()?);
-        let (allocations, events) = (trace.table::<Allocation>()?, trace.table::<HostEvent>()?);
-        let mut items = Vec::new();
-        macro_rules! list {
-            ($($rows:expr => $row:ident),+) => {$(
-                items.extend($rows.iter().enumerate().map(|(index, it)| {
-                    Item { when: (it.process, it.seq), call: it.call, stack: it.stack, stream: it.stream, row: Row::$row(index) }
-                }));
-            )+};
-        }
-        list!(launches => Launch, memcpys => Memcpy, memsets => Memset, allocations => Allocation, events => Event);
-        items.sort_by_key(|item| item.when);
-
+        let tables = Tables::load(trace, launches)?;
+        let Tables { items, allocations, .. } = &tables;
         let (mut lifetimes, mut live) = (Vec::<(usize, Option<usize>)>::new(), FxHashMap::default());
         for (at, item) in items.iter().enumerate() {
             let Row::Allocation(index) = item.row else { continue };
-            let key = (item.when.0, allocations[index].address);
+            let key = (item.process, allocations[index].address);
             if !allocations[index].freed {
                 live.insert(key, lifetimes.len());
                 lifetimes.push((at, None));
@@ -86,7 +61,7 @@ impl<'a> Host<'a> {
                 lifetimes[made].1 = Some(at);
             }
         }
-        Ok(Self { launches, memcpys, memsets, allocations, events, items, lifetimes })
+        Ok(Self { launches, tables, lifetimes })
     }
 
     /// The position in `items` of the launch or host operation that some evidence names outright.
@@ -94,10 +69,10 @@ impl<'a> Host<'a> {
         let launch = evidence.launch.map(|id| &self.launches[id as usize]);
         let seq = launch.map(|launch| launch.seq).or(evidence.seq)?;
         let process = launch.map(|launch| launch.process).or(evidence.process);
-        let processes = self.items.last()?.when.0;
+        let processes = self.items.last()?.process;
         let within = |process: u32| {
-            let first = self.items.partition_point(|item| item.when < (process, seq));
-            let same = self.items[first..].iter().take_while(|item| item.when == (process, seq));
+            let first = self.items.partition_point(|item| item.when() < (process, seq));
+            let same = self.items[first..].iter().take_while(|item| item.when() == (process, seq));
             let is_it = |item: &Item| match launch {
                 Some(launch) => item.row == Row::Launch(launch.id as usize),
                 None => Some(item.stack) == evidence.stack,
@@ -109,18 +84,18 @@ impl<'a> Host<'a> {
 
     /// Whether the call of one item had begun by another. A module's variables are listed only after its first launch.
     fn is_within_call(&self, item: usize, other: usize) -> bool {
-        (1..=self.items[other].when.1).contains(&self.items[item].call)
+        (1..=self.items[other].seq).contains(&self.items[item].call)
     }
 
     /// The last allocation to hold an address before the item at `before`, and its free.
     pub fn allocation(&self, address: u64, before: usize) -> Option<(usize, Option<usize>)> {
-        let process = self.items[before].when.0;
+        let process = self.items[before].process;
         self.lifetimes.iter().copied().rfind(|&(made, _)| {
             let item = &self.items[made];
             let Row::Allocation(index) = item.row else { return false };
             let allocation = &self.allocations[index];
 
-            item.when.0 == process
+            item.process == process
                 && (made <= before || self.is_within_call(made, before))
                 && address.wrapping_sub(allocation.address) < allocation.size
         })
@@ -151,7 +126,7 @@ impl<'a> Host<'a> {
             };
             kept.contains(&made)
                 || freed.is_some_and(|freed| kept.contains(&freed))
-                || (reach >= Reach::Live && spans.get(&self.items[made].when.0).is_some_and(is_live))
+                || (reach >= Reach::Live && spans.get(&self.items[made].process).is_some_and(is_live))
         }));
         kept.extend(lifetimes.into_iter().flat_map(|(made, freed)| freed.into_iter().chain([made])));
         if reach >= Reach::Lifetimes {
@@ -168,7 +143,7 @@ impl<'a> Host<'a> {
     /// The first and the last position in each process.
     fn spans(&self, positions: impl Iterator<Item = usize>) -> BTreeMap<u32, (usize, usize)> {
         let mut spans = BTreeMap::new();
-        positions.for_each(|at| spans.entry(self.items[at].when.0).or_insert((at, at)).1 = at);
+        positions.for_each(|at| spans.entry(self.items[at].process).or_insert((at, at)).1 = at);
         spans
     }
 
@@ -176,14 +151,14 @@ impl<'a> Host<'a> {
     fn add_surroundings(&self, kept: &mut BTreeSet<usize>) {
         use HostKind::*;
         let items = || kept.iter().map(|&at| &self.items[at]);
-        let calls: FxHashSet<When> = items().map(|item| (item.when.0, item.call)).collect();
-        let streams: FxHashSet<When> = items().map(|item| (item.when.0, item.stream)).collect();
+        let calls: FxHashSet<When> = items().map(|item| (item.process, item.call)).collect();
+        let streams: FxHashSet<When> = items().map(|item| (item.process, item.stream)).collect();
         let spans = self.spans(kept.iter().copied());
         // Findings number the streams as they were made, so all of them stay unless they are many.
         let are_few = self.events.iter().filter(|event| event.kind == StreamCreate).count() <= FEW;
         let mut makings = FxHashMap::default();
         for (at, item) in self.items.iter().enumerate() {
-            let (Row::Event(index), (process, _)) = (item.row, item.when) else { continue };
+            let (Row::Event(index), process) = (item.row, item.process) else { continue };
             let Some(&(first, last)) = spans.get(&process) else { continue };
             match self.events[index].kind {
                 ContextCreate | StreamLegacy if at <= last => _ = kept.insert(at),

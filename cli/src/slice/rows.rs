@@ -1,18 +1,13 @@
 //! Reads the events of a few clusters, and says how far its warp had come at each.
 //!
-//! A file is skipped if its statistics show other launches, or if it is of another series than the cluster.
+//! A file is skipped if the manifest shows other launches, or if it is of another series than the cluster.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::ops::RangeInclusive;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
-use parquet::file::metadata::ParquetMetaDataReader;
-use parquet::file::statistics::Statistics;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Event, Kind, Launch, Part, PartInfo, Table, Trace, flags, lanes, volume};
+use warptrace_schema::{Event, Kind, Launch, Part, PartInfo, Trace, flags, lanes, volume};
 
 /// A launch, and one of its clusters or all of them.
 pub type Scope = (u32, Option<u32>);
@@ -21,8 +16,7 @@ pub struct Reader<'a> {
     pub trace: &'a Trace,
     /// In the order of their ids.
     pub launches: &'a [Launch],
-    /// With the launches that each may hold.
-    files: Vec<(&'a PartInfo, RangeInclusive<u32>)>,
+    files: &'a [PartInfo],
     /// The first file of each cluster that has been asked for and seen.
     starts: FxHashMap<(u32, u32), &'a PartInfo>,
 }
@@ -97,11 +91,8 @@ pub fn launches(trace: &Trace) -> Result<Vec<Launch>> {
     let mut launches = trace.table::<Launch>()?;
     launches.sort_unstable_by_key(|launch| launch.id);
     for (launch, id) in launches.iter().zip(0..) {
-        let tiles = |(&grid, cluster): (&u32, u32)| grid > 0 && cluster > 0 && grid % cluster == 0;
         ensure!(
-            launch.id == id
-                && launch.grid().iter().zip(launch.cluster()).all(tiles)
-                && (!launch.recorded || volume(launch.grid()) <= u32::MAX.into()),
+            launch.id == id && launch.has_possible_shape(),
             "{}: launch {} is out of sequence, or has an impossible shape",
             trace.root().display(),
             launch.id
@@ -110,23 +101,9 @@ pub fn launches(trace: &Trace) -> Result<Vec<Launch>> {
     Ok(launches)
 }
 
-/// The lowest and the highest launch of a file, if its footer says.
-fn launches_in(path: &Path) -> Option<RangeInclusive<u32>> {
-    let footer = ParquetMetaDataReader::new().parse_and_finish(&File::open(path).ok()?).ok()?;
-    let (mut lowest, mut highest) = (u32::MAX, 0);
-    for group in footer.row_groups() {
-        let column = group.columns().iter().find(|column| column.column_descr().name() == "launch")?;
-        let Statistics::Int32(range) = column.statistics()? else { return None };
-        (lowest, highest) = (lowest.min(*range.min_opt()? as u32), highest.max(*range.max_opt()? as u32));
-    }
-    (lowest <= highest).then_some(lowest..=highest)
-}
-
 impl<'a> Reader<'a> {
     pub fn new(trace: &'a Trace, launches: &'a [Launch]) -> Result<Self> {
-        let ranges =
-            trace.files(Event::NAME).into_par_iter().map(|path| launches_in(&path).unwrap_or(0..=u32::MAX));
-        let files = trace.parts::<Event>()?.par_iter().zip(ranges).collect();
+        let files = trace.parts::<Event>()?;
         Ok(Self { trace, launches, files, starts: FxHashMap::default() })
     }
 
@@ -140,15 +117,14 @@ impl<'a> Reader<'a> {
         let mut parts = vec![Part::default(); rayon::current_num_threads().min(8)];
         let (mut files, mut moments) = (self.files.iter(), Vec::new());
         loop {
-            let wanted = files.by_ref().filter(|(file, range)| {
-                scopes.range((*range.start(), None)..=(*range.end(), Some(u32::MAX))).any(
-                    |&(launch, cluster)| {
-                        let start = cluster.and_then(|cluster| self.starts.get(&(launch, cluster)));
-                        start.is_none_or(|start| start.series == file.series && start.number <= file.number)
-                    },
-                )
+            let wanted = files.by_ref().filter(|file| {
+                let [first, last] = file.launches.unwrap_or([0, u32::MAX]);
+                scopes.range((first, None)..=(last.max(first), Some(u32::MAX))).any(|&(launch, cluster)| {
+                    let start = cluster.and_then(|cluster| self.starts.get(&(launch, cluster)));
+                    start.is_none_or(|start| start.series == file.series && start.number <= file.number)
+                })
             });
-            let batch: Vec<&PartInfo> = wanted.map(|file| file.0).take(parts.len()).collect();
+            let batch: Vec<&PartInfo> = wanted.take(parts.len()).collect();
             if batch.is_empty() {
                 return Ok(());
             }

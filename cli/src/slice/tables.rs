@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 use warptrace_analysis::evidence::Evidence;
+use warptrace_analysis::tables::Row;
 use warptrace_schema::*;
 
-use super::host::{Host, Row, When};
+use super::host::{Host, When};
 
 /// After a call has failed with one of these, a kernel has faulted.
 const FAULTS: std::ops::RangeInclusive<u32> = 700..=719;
@@ -45,14 +46,14 @@ pub fn copy(trace: &Trace, host: &Host, choice: &Choice, writer: &TraceWriter) -
     write(writer, chosen!(Event in events))?;
     let ends = chosen!(Event in events).filter(|event| event.kind == HostKind::GraphEnd);
     let graphs: FxHashSet<When> = ends.map(|end| (end.process, end.value)).collect();
-    write(writer, trace.select(|edge: &GraphEdge| graphs.contains(&(edge.process, edge.graph)))?)?;
+    write(writer, host.edges.iter().filter(|edge| graphs.contains(&(edge.process, edge.graph))).cloned())?;
 
     let launches = choice.renumbered.iter().map(|(&old, &id)| {
         let (launch, recorded) = (host.launches[old as usize].clone(), choice.recorded.contains(&old));
         Launch { id, recorded, params: if recorded { launch.params } else { Vec::new() }, ..launch }
     });
     write(writer, launches)?;
-    let calls = copy_calls(trace, items().map(|item| (item.when.0, item.call)).collect(), choice, writer)?;
+    let calls = copy_calls(trace, items().map(|item| (item.process, item.call)).collect(), choice, writer)?;
     let stacks: FxHashSet<u32> =
         items().map(|item| item.stack).chain(calls.iter().map(|call| call.stack)).collect();
     let frames = trace.select(|frame: &Frame| stacks.contains(&frame.stack))?;

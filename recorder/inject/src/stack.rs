@@ -31,10 +31,8 @@ struct Unwound {
 pub struct Recent(FxHashMap<usize, Vec<(Unwound, u32)>>);
 
 unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: extern "C" fn(*mut c_void, &mut Unwound) -> c_int,
-        unwound: &mut Unwound,
-    ) -> c_int;
+    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void)
+    -> c_int;
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
     fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
 }
@@ -42,10 +40,11 @@ unsafe extern "C" {
 impl Unwound {
     #[inline(always)]
     fn here() -> Self {
-        extern "C" fn visit(frame: *mut c_void, unwound: &mut Unwound) -> c_int {
+        extern "C" fn visit(frame: *mut c_void, unwound: *mut c_void) -> c_int {
             const END_OF_STACK: c_int = 5;
-            // SAFETY: the unwinder passes a valid frame.
-            let (address, bottom) = unsafe { (_Unwind_GetIP(frame), _Unwind_GetCFA(frame)) };
+            // SAFETY: the unwinder passes a valid frame, and the pointer that it is given below.
+            let (address, bottom, unwound) =
+                unsafe { (_Unwind_GetIP(frame), _Unwind_GetCFA(frame), &mut *unwound.cast::<Unwound>()) };
             if address != 0 {
                 unwound.frames[unwound.slots.len()] = address;
                 unwound.slots.push(bottom - size_of::<usize>());
@@ -54,7 +53,7 @@ impl Unwound {
         }
         let mut unwound = Self::default();
         // SAFETY: `visit` has the signature that the unwinder expects.
-        unsafe { _Unwind_Backtrace(visit, &mut unwound) };
+        unsafe { _Unwind_Backtrace(visit, (&raw mut unwound).cast()) };
         unwound
     }
 

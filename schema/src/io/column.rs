@@ -125,7 +125,9 @@ impl Cell for u32 {
             Encoding::RLE_DICTIONARY => page.look_up(cells, &bytemuck::pod_collect_to_vec(page.dictionary)),
             Encoding::DELTA_BINARY_PACKED => {
                 let end = cells.len() + page.slots;
-                page.unpacked(|bytes| deltas(bytes, page.slots, |wide| cells.extend(wide.map(|cell| cell as u32))))?;
+                page.unpacked(|bytes| {
+                    deltas(bytes, page.slots, |wide| cells.extend(wide.map(|cell| cell as u32)))
+                })?;
                 cells.truncate(end);
                 Some(())
             }
@@ -158,7 +160,8 @@ impl Cell for [i64; 32] {
                 return None;
             };
             let lists = repeated.as_chunks().0;
-            let are_whole = slots == 32 * lists.len() && lists.iter().all(|&list| u32::from_le_bytes(list) == !1);
+            let are_whole =
+                slots == 32 * lists.len() && lists.iter().all(|&list| u32::from_le_bytes(list) == !1);
             cells.reserve(page.slots / 32);
             deltas(bytes, page.slots, |list| cells.push(list)).filter(|()| are_whole && slots == page.slots)
         })

@@ -71,7 +71,8 @@ pub fn deltas(mut bytes: &[u8], count: usize, mut sink: impl FnMut([i64; MINIBLO
         } else {
             std::array::from_fn(|at| {
                 let bit = at * usize::from(width);
-                let window = packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
+                let window =
+                    packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
                 add((window >> (bit % 8)) as u64 & u64::MAX >> (64 - width))
             })
         });

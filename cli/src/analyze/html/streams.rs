@@ -6,12 +6,13 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use maud::{Markup, html};
 use rustc_hash::FxHashMap;
+use warptrace_analysis::tables::Row;
 use warptrace_analysis::{Family, Finding, rules, short_name};
 use warptrace_schema::{ApiCall, Direction, HostKind, Kernel, Memory, Named, Trace};
 
 use super::diagram::{Diagram, Item, Link};
 use super::{clipped, first_instance};
-use crate::slice::host::{Host, Row};
+use crate::slice::host::Host;
 use crate::text::counted;
 
 const MOST_LANES: usize = 12;
@@ -43,13 +44,12 @@ impl<'a> Streams<'a> {
         let mut calls = if failures.is_empty() { Vec::new() } else { trace.select(is_near)? };
         calls.sort_by_key(|call| (call.process, call.seq));
         let mut kernels = FxHashMap::default();
-        trace.select(|kernel: &Kernel| {
-            kernels.insert(kernel.id, clipped(&short_name(&kernel.name), 200)).is_some()
-        })?;
+        trace
+            .visit(|kernel: Kernel| _ = kernels.insert(kernel.id, clipped(&short_name(&kernel.name), 200)))?;
         let mut streams = Self { host, calls, kernels, names: vec!["host".into()], operations: Vec::new() };
         let (mut lanes, mut made) = (FxHashMap::default(), FxHashMap::<u32, u32>::default());
         for (at, item) in host.items.iter().enumerate() {
-            let (process, names) = (item.when.0, &mut streams.names);
+            let (process, names) = (item.process, &mut streams.names);
             let mut name = |name: String| {
                 names.push(name);
                 names.len() - 1
@@ -79,7 +79,7 @@ impl<'a> Streams<'a> {
     }
 
     fn title(&self, (process, lane): Lane) -> [String; 2] {
-        let has_others = self.host.items.last().is_some_and(|last| last.when.0 > 0);
+        let has_others = self.host.items.last().is_some_and(|last| last.process > 0);
         [self.names[lane].clone(), if has_others { format!("process {process}") } else { String::new() }]
     }
 
@@ -151,7 +151,7 @@ impl<'a> Streams<'a> {
                 Row::Launch(id) => {
                     self.kernels.get(&self.host.launches[id].kernel).cloned().unwrap_or_default()
                 }
-                _ => format!("seq {}", self.host.items[at].when.1),
+                _ => format!("seq {}", self.host.items[at].seq),
             };
             diagram.items.push(Item {
                 lane,
