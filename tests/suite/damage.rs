@@ -27,6 +27,26 @@ fn a_missing_or_truncated_file_is_named_and_never_clean() {
     }
 }
 
+#[test]
+fn no_flipped_bit_changes_what_a_manifest_says() {
+    let folder = tempfile::tempdir().unwrap();
+    crate::builder::trace().finished().write(folder.path(), 1);
+    let (path, original) = (folder.path().join("manifest.json"), Trace::open(folder.path()).unwrap());
+    let text = fs::read(&path).unwrap();
+    for bit in (0..8 * text.len()).filter(|bit| bit % 8 < 2) {
+        let mut flipped = text.clone();
+        flipped[bit / 8] ^= 1 << (bit % 8);
+        fs::write(&path, flipped).unwrap();
+        match Trace::open(folder.path()) {
+            Ok(trace) => assert_eq!(trace.manifest(), original.manifest()),
+            Err(error) => assert!(error.to_string().contains(folder.path().to_str().unwrap()), "{error}"),
+        }
+    }
+    let pretty = serde_json::to_string_pretty(&serde_json::from_slice::<serde_json::Value>(&text).unwrap());
+    fs::write(&path, format!("\u{feff}{}", pretty.unwrap().replace('\n', "\r\n"))).unwrap();
+    assert_eq!(Trace::open(folder.path()).unwrap().manifest(), original.manifest());
+}
+
 const VICTIMS: [&str; 6] = [
     "async_wgmma_ring_early_release.ok",
     "async_multicast_peer_not_released.bug",

@@ -44,7 +44,7 @@ fn stores_of_the_same_values_do_not_race() {
 }
 
 #[test]
-fn a_block_that_repeats_a_clean_one_is_judged_by_its_own_values() {
+fn a_stretch_that_repeats_a_clean_one_is_judged_by_its_own_values() {
     let mut both =
         Builder::new(2, 2).store(T0, A).but(|row| row.value = 7).store(T32, A).but(|row| row.value = 7);
     let again: Vec<Event> =

@@ -57,3 +57,12 @@ fn a_block_that_was_put_off_is_replayed_if_it_never_ends() {
         repeated(&one, 0, |at, row| Some(if last(at, row) { Event { address: 0x800, ..row } } else { row }));
     assert_eq!(crate::rules_of(&racy.report("default", 4)), ["shared-race"]);
 }
+
+#[test]
+fn a_block_that_is_clean_by_its_values_stands_for_no_other() {
+    let same = |row: &mut Event| row.value = 7;
+    let one = trace().store(T0, 0x800).but(same).store(T32, 0x800).but(same).finished();
+    let differs = |at: usize, row: Event| u32::from((at, row.block) == (1, BLOCKS - 1));
+    let racy = repeated(&one, 9, |at, row| Some(Event { value: row.value + differs(at, row), ..row }));
+    assert_eq!(crate::rules_of(&racy.report("default", usize::MAX)), ["shared-race"]);
+}

@@ -6,6 +6,7 @@ pub mod column;
 mod decodings;
 mod encodings;
 mod file;
+mod manifest;
 mod opened;
 mod pages;
 mod part;

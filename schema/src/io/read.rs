@@ -6,9 +6,7 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 use super::opened::Opened;
-use super::{
-    Batches, Cause, Columns, Error, MANIFEST, Part, Result, Rows, Table, at, each_table, name, part_path,
-};
+use super::{Batches, Cause, Columns, Error, MANIFEST, Part, Result, Rows, Table, at, manifest, part_path};
 use crate::{Event, Events, FORMAT, Manifest, PartInfo};
 
 /// Gives the bytes of a trace's file, by its path within the trace.
@@ -78,20 +76,7 @@ impl Trace {
         if format > FORMAT {
             return Err(Error::TooNew(root.to_owned(), format));
         }
-        let manifest = at(&path, || {
-            let mut manifest: Manifest = serde_json::from_slice(text)?;
-            let known = each_table!(name());
-            manifest.tables.retain(|table, _| known.contains(&table.as_str()));
-            for table in known {
-                let parts = manifest.tables.get_mut(table).filter(|parts| !parts.is_empty());
-                let parts = parts.ok_or_else(|| format!("the table {table} is missing"))?;
-                parts.sort();
-                if let Some([twice, _]) = parts.array_windows().find(|[a, b]| a.number == b.number) {
-                    return Err(format!("file {} of {table} is listed twice", twice.number).into());
-                }
-            }
-            Ok(manifest)
-        })?;
+        let manifest = at(&path, || manifest::from_text(text))?;
         Ok(Self { root: root.to_owned(), manifest, source })
     }
 

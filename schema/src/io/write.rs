@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::file::FileEncoder;
-use super::{Error, MANIFEST, Result, Table, Trace, at, each_table, name, part_path};
+use super::{Error, MANIFEST, Result, Table, Trace, at, each_table, manifest, name, part_path};
 use crate::{Event, FORMAT, Manifest, PartInfo, Pattern, Provenance, TensorBox};
 
 /// The files that only a snapshot lists are numbered from here.
@@ -165,7 +165,7 @@ impl Snapshot<'_> {
         each_table!(complete(&mut self)).into_iter().collect::<Result<()>>()?;
         let (draft, path) = (self.writer.root.join("manifest.draft"), self.writer.root.join(MANIFEST));
         at(&path, || {
-            fs::write(&draft, serde_json::to_vec(&self.manifest)?)
+            fs::write(&draft, manifest::to_text(&self.manifest)?)
                 .inspect_err(|_| drop(fs::remove_file(&draft)))?;
             Ok(fs::rename(&draft, &path)?)
         })?;
