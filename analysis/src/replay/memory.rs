@@ -281,9 +281,7 @@ impl Cluster<'_> {
     ) {
         let mut found = Vec::new();
         self.shadow.access_tile(first_line, shape, access, &[Viewer::of(clock)], &mut found);
-        let needs_all = !access.writes || self.memory.tracks_writes();
-        let pieces = if needs_all { shape } else { self.near_barriers(first_line, shape) };
-        self.after_access(first_line, pieces, access, found);
+        self.after_access(first_line, shape, access, found);
     }
 
     fn after_access(

@@ -3,11 +3,9 @@
 //! One mistake with a barrier shows in several ways: too low a count also lets a phase run ahead, and
 //! a barrier that is not there also hangs. A cluster reports only the likeliest cause that it has.
 
-use std::ops::Range;
-
 use super::Cluster;
 use super::mbarrier::{Barrier, Phase, Use};
-use super::pieces::{LINE, Piece};
+use super::pieces::{self, LINE, Piece};
 use super::shadow::{Access, SHARED};
 use crate::Rule;
 use crate::defect::{Defect, Doubt, Key, Who};
@@ -68,10 +66,6 @@ impl Barrier {
             copying: phase.copying.to_vec(),
         }
     }
-}
-
-fn line_of(barrier: &Barrier) -> u64 {
-    (SHARED | u64::from(barrier.address)) / LINE
 }
 
 impl Cluster<'_> {
@@ -135,40 +129,21 @@ impl Cluster<'_> {
         });
     }
 
-    /// From the first line that holds a barrier to the last.
-    fn barrier_lines(&self) -> Range<u64> {
-        let ends = self.mbarriers.all.first().zip(self.mbarriers.all.last());
-        ends.map_or(0..0, |(lowest, highest)| line_of(lowest)..line_of(highest) + 1)
-    }
-
-    /// The pieces that lie in those lines, of some that are in order.
-    pub(super) fn near_barriers<'p>(
-        &self,
-        first_line: u64,
-        pieces: &'p [(i64, Piece)],
-    ) -> &'p [(i64, Piece)] {
-        let Range { start, end } = self.barrier_lines();
-        let [start, end] = [start, end]
-            .map(|bound| pieces.partition_point(|piece| first_line.wrapping_add_signed(piece.0) < bound));
-        &pieces[start..end.max(start)]
-    }
-
     /// Checks that a write leaves live barriers alone.
     #[inline]
     pub(super) fn check_barrier_bytes(&mut self, first_line: u64, pieces: &[(i64, Piece)], access: &Access) {
-        let lines = self.barrier_lines();
-        if lines.is_empty() {
+        if self.mbarriers.all.is_empty() {
             return;
         }
-        for (line, piece) in pieces
-            .iter()
-            .map(|(line, piece)| (first_line.wrapping_add_signed(*line), piece))
-            .filter(|(line, _)| lines.contains(line))
-        {
-            let from = self.mbarriers.all.partition_point(|barrier| line_of(barrier) < line);
-            let mut here = self.mbarriers.all[from..].iter().take_while(|barrier| line_of(barrier) == line);
-            let hit = here.find(|barrier| {
-                barrier.invalidated.is_none()
+        let [first, last] = pieces::ends(first_line, pieces);
+        let line_of = |barrier: &Barrier| (SHARED | u64::from(barrier.address)) / LINE;
+        let from = self.mbarriers.all.partition_point(|barrier| line_of(barrier) < first);
+        let near =
+            from..from + self.mbarriers.all[from..].partition_point(|barrier| line_of(barrier) <= last);
+        for (offset, piece) in pieces.iter().take_while(|_| !near.is_empty()) {
+            let hit = self.mbarriers.all[near.clone()].iter().find(|barrier| {
+                line_of(barrier) == first_line.wrapping_add_signed(*offset)
+                    && barrier.invalidated.is_none()
                     && piece.bytes() >> (u64::from(barrier.address) % LINE) & 0xff != 0
             });
             // Before sm_90 the barrier's own operations are stores and atomics.

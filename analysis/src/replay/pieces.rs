@@ -80,6 +80,13 @@ impl Piece {
     }
 }
 
+/// The first and the last line of some pieces.
+#[inline]
+pub fn ends(first_line: u64, pieces: &[(i64, Piece)]) -> [u64; 2] {
+    let lines = pieces.iter().map(|piece| first_line.wrapping_add_signed(piece.0));
+    lines.fold([u64::MAX, 0], |[first, last], line| [first.min(line), last.max(line)])
+}
+
 /// The pieces of spans that belong to no lane in particular. Lines count from address zero.
 pub fn of_spans(spans: impl IntoIterator<Item = Span>) -> Vec<(i64, Piece)> {
     let mut pieces: Vec<(i64, Piece)> = Vec::new();

@@ -9,7 +9,7 @@ use warptrace_schema::lanes;
 
 use super::clock::{Actor, Clock, Epoch};
 use super::lines::{Line, Lines};
-use super::pieces::{LINE, Piece, Shape};
+use super::pieces::{self, LINE, Piece, Shape};
 use super::tiles::{Kept, Tile, Tiles};
 use crate::program::SiteId;
 
@@ -246,8 +246,7 @@ impl Shadow {
         found: &mut Vec<Conflict>,
     ) {
         if self.tiles.has_rivals(access.writes) {
-            let lines = pieces.iter().map(|piece| first_line.wrapping_add_signed(piece.0));
-            let ends = lines.fold([u64::MAX, 0], |[first, last], line| [first.min(line), last.max(line)]);
+            let ends = pieces::ends(first_line, pieces);
             self.compare_tiles_within(ends, first_line, pieces, access, viewers, found);
         }
     }
