@@ -266,6 +266,35 @@ def test_an_incomplete_trace_says_so(warptrace, tmp_path):
     assert "incomplete" in warptrace.run("query", trace, "SELECT count(*) FROM events").stderr
 
 
+@pytest.mark.parametrize(
+    ("table", "query"),
+    [
+        ("events", "SELECT kind, count(*) FROM events GROUP BY kind"),
+        ("events", "SELECT max(address) FROM events WHERE launch = 0"),
+        ("launches", "SELECT DISTINCT kernel FROM accesses"),
+        ("sites", "SELECT count(*) FROM sites"),
+    ],
+)
+def test_a_flipped_bit_is_named(refusal, tmp_path, table, query):
+    file = min((shutil.copytree(CLEAN, tmp_path / "trace") / table).iterdir())
+    data = bytearray(file.read_bytes())
+    data[30] ^= 1
+    file.write_bytes(data)
+    assert f"{file}: it is damaged" in refusal(tmp_path / "trace", query)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["launch = 3", "launch < 3 OR launch > 60", "launch >= 40 AND (launch <= 41)", "NOT launch = 3", "launch = 9999"]
+    + ["launch BETWEEN 30 AND 50", "launch NOT BETWEEN 3 AND 50", "launch IN (70, 2)", "launch > 9 AND launch < 5"],
+)
+def test_a_filter_on_launches_loses_no_row(rows, condition):
+    files = json.loads((TRAIN / "manifest.json").read_text())["tables"]["events"]
+    assert len({tuple(file["launches"]) for file in files}) > 1
+    query = f"SELECT count(*), min(launch), max(launch) FROM events WHERE {condition}"
+    assert rows(TRAIN, query) == duck(TRAIN).sql(query).fetchall()
+
+
 @pytest.mark.parametrize("table", ["events", "patterns"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-20])])
 def test_a_damaged_file_is_an_error(refusal, tmp_path, table, damage):

@@ -20,6 +20,7 @@ use clap::ArgGroup;
 use indicatif::HumanCount;
 use regex::Regex;
 use warptrace_analysis::evidence::{CUT_AWAY, Evidence, GLOBAL_WRITES, SHARED_WRITES};
+use warptrace_analysis::tables::Row;
 use warptrace_analysis::{Family, Finding, RuleSet, rules};
 use warptrace_schema::{Error, Gap, GapKind, Kernel, Launch, Trace, TraceWriter, volume};
 
@@ -29,7 +30,6 @@ use self::judge::{Judge, Verdict, is_of};
 use self::rows::{Reader, Scope};
 use crate::text::{counted, harmless};
 use crate::{print, progress};
-use warptrace_analysis::tables::Row;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("part").required(true).multiple(true))]

@@ -4,6 +4,8 @@
 //! lanes. Names are looked up before that, so a filter on anything but a lane's own columns runs on requests.
 //! Tensor copies and `wgmma` reach memory through descriptors and not through lanes, and are left out.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use polars::prelude::*;
 use warptrace_schema::{Kind, Named};
@@ -52,8 +54,13 @@ fn look_up(left: LazyFrame, key: &str, right: LazyFrame, how: JoinType) -> LazyF
 }
 
 /// `requests`, or with `by_lane` `accesses`. Joins cost time even if nothing reads them, so they need `wanted`.
-pub fn view(source: &Source, by_lane: bool, wanted: impl Fn(&str) -> bool) -> Result<LazyFrame> {
-    let events = source.scan("events", wanted("event"))?;
+pub fn view(
+    source: &Source,
+    launches: &Range<u32>,
+    by_lane: bool,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<LazyFrame> {
+    let events = source.scan("events", launches, wanted("event"))?;
     let either = |second: &str, first: &str| when(col("source")).then(col(second)).otherwise(col(first));
     let zeros = when(col("source").and(col("bulk").not())).then(col("value")).otherwise(lit(0u32));
     let first_lane = col("mask").and(lit(0u32) - col("mask"));
@@ -77,7 +84,7 @@ pub fn view(source: &Source, by_lane: bool, wanted: impl Fn(&str) -> bool) -> Re
     ]);
 
     let keyed = |table: &str, key: &str, columns: &[Expr]| {
-        anyhow::Ok(source.scan(table, false)?.select([&[col("id").alias(key)], columns].concat()))
+        anyhow::Ok(source.scan(table, launches, false)?.select([&[col("id").alias(key)], columns].concat()))
     };
     if wanted("kernel") {
         let launches = keyed("launches", "launch", &[col("kernel").alias("kernel_id")])?;

@@ -110,7 +110,7 @@ pub fn number(text: &str) -> Result<Expr> {
     })
 }
 
-fn as_number(expr: &Expr) -> Option<&str> {
+pub fn as_number(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Value(value) => {
             if let Value::Number(digits, _) = &value.value {

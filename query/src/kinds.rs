@@ -1,43 +1,30 @@
-//! A file's events counted by kind. The counts are taken from the dictionary's keys, so no string is made.
+//! A trace's events counted by kind, without a string being made for each.
 
-use std::fs::File;
-use std::sync::Arc;
+use rayon::prelude::*;
+use warptrace_schema::{Columns, Event, Events, Kind, Named, PartInfo, Result, Trace};
 
-use anyhow::{Context, Result, ensure};
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Int32Type, Schema};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use rustc_hash::FxHashMap;
+use crate::launches::ALL;
 
-pub fn count(path: &str) -> Result<FxHashMap<String, u64>> {
-    let file = File::open(path)?;
-    let found = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
-    let at = found.schema().index_of("kind")?;
-    let mut fields = found.schema().fields().to_vec();
-    let keyed = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
-    Arc::make_mut(&mut fields[at]).set_data_type(keyed);
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    let metadata = ArrowReaderMetadata::try_new(found.metadata().clone(), options)?;
-    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
-        .with_projection(ProjectionMask::roots(found.parquet_schema(), [at]));
+type Counts = [u64; Kind::ALL.len()];
 
-    let mut counts = FxHashMap::default();
-    for batch in reader.with_batch_size(8192).build()? {
-        let batch = batch?;
-        let kinds = batch.column(0).as_dictionary_opt::<Int32Type>().context("`kind` holds no strings")?;
-        ensure!(kinds.null_count() == 0, "`kind` holds a null");
-        // Four counters for each key, so that a run of one kind does not wait on one counter.
-        let mut seen = vec![[0u64; 4]; kinds.values().len()];
-        let (fours, rest) = kinds.keys().values().as_chunks::<4>();
-        fours.iter().for_each(|keys| (0..4).for_each(|at| seen[keys[at] as usize][at] += 1));
-        rest.iter().for_each(|&key| seen[key as usize][0] += 1);
-        for (name, seen) in kinds.values().as_string::<i32>().iter().zip(seen).filter(|kind| kind.1 != [0; 4])
-        {
-            *counts.entry(name.unwrap_or_default().to_owned()).or_default() += seen.iter().sum::<u64>();
-        }
+/// The name of each kind that the trace has, with its count.
+pub fn count(trace: &Trace) -> Result<Vec<(&'static str, u64)>> {
+    let files = trace
+        .parts::<Event>()?
+        .par_iter()
+        .map_init(Events::default, |batch, file| of_file(trace, file, batch));
+    let counts = files.try_reduce(|| [0; _], |a, b| Ok(std::array::from_fn(|kind| a[kind] + b[kind])))?;
+    Ok(Kind::ALL.iter().map(|kind| kind.1).zip(counts).filter(|kind| kind.1 > 0).collect())
+}
+
+fn of_file(trace: &Trace, file: &PartInfo, batch: &mut Events) -> Result<Counts> {
+    // Four counters for each kind, so that a run of one kind does not wait on one counter.
+    let (mut batches, mut seen) = (trace.events(file, ALL)?.only("kind"), [[0; 4]; Kind::ALL.len()]);
+    while batches.append_to(batch)? {
+        let (fours, rest) = batch.kind.as_chunks::<4>();
+        fours.iter().for_each(|kinds| (0..4).for_each(|at| seen[kinds[at].index()][at] += 1));
+        rest.iter().for_each(|kind| seen[kind.index()][0] += 1);
+        batch.clear();
     }
-    Ok(counts)
+    Ok(seen.map(|counters| counters.iter().sum()))
 }

@@ -19,6 +19,7 @@ mod arithmetic;
 mod catalog;
 mod kinds;
 mod lanes;
+mod launches;
 mod output;
 mod parse;
 mod recipes;
@@ -95,7 +96,7 @@ impl Database {
         for table in catalog::tables().iter().filter(|table| shape.tables.contains(table.name)) {
             let each = self.sources.iter().map(|source| {
                 let named = self.several || shape.columns.contains(TRACE);
-                let mut frame = source.table(table, shape, &self.analyze)?;
+                let mut frame = source.table(table, statement, &self.analyze)?;
                 let names = frame.collect_schema().map_err(plain)?;
                 let trace = named.then(|| lit(source.name.as_str()).alias(TRACE));
                 let order = named.then(|| col(TRACE)).into_iter().chain(names.iter_names_cloned().map(col));

@@ -3,14 +3,16 @@
 //! Everything is done on tokens or on the syntax tree, so a string is never taken for code. Hex literals and
 //! parameters travel through the parser as placeholders, and `arithmetic` gives them their values.
 
+use std::ops::Range;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use sqlparser::ast::{self, Ident};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserOptions};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use crate::arithmetic;
 use crate::shape::Shape;
+use crate::{arithmetic, launches};
 
 /// The most tokens of a text, apart from literals and commas. It bounds the depth of the tree.
 const MOST_TOKENS: usize = 20_000;
@@ -19,6 +21,8 @@ const MOST_TOKENS: usize = 20_000;
 pub struct Statement {
     pub(crate) sql: String,
     pub(crate) shape: Shape,
+    /// It can see no event of any other.
+    pub(crate) launches: Range<u32>,
     pub(crate) is_recipe: bool,
 }
 
@@ -48,7 +52,11 @@ fn prepare(mut statement: ast::Statement, parameters: &[(String, String)]) -> Re
     };
     let shape = Shape::of(query)?;
     arithmetic::make_exact(query, parameters, shape.counts_kinds)?;
-    Ok(Statement { sql: statement.to_string(), shape, is_recipe: false })
+    // An event's number counts those of all launches, and an alias may hide the column.
+    let is_simple =
+        shape.selects == 1 && !shape.columns.contains("event") && !shape.aliases.contains("launch");
+    let launches = if is_simple { launches::wanted(query) } else { launches::ALL };
+    Ok(Statement { sql: statement.to_string(), shape, launches, is_recipe: false })
 }
 
 /// Whether a text ends with a semicolon that is outside strings and comments.

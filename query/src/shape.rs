@@ -36,7 +36,7 @@ pub struct Shape {
     /// The first two tables that are joined on no `trace`, unless a WHERE picks traces.
     loose_join: Option<(String, String)>,
     picks_traces: bool,
-    selects: usize,
+    pub selects: usize,
 }
 
 impl Shape {
@@ -341,7 +341,7 @@ fn stored_table(table: &TableFactor) -> Option<String> {
     Some(alias.as_ref().map_or(name.into(), |alias| alias.name.to_string()))
 }
 
-fn column(expr: &Expr) -> Option<&str> {
+pub fn column(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Identifier(name) => Some(&name.value),
         Expr::CompoundIdentifier(names) => Some(&names.last()?.value),

@@ -1,7 +1,7 @@
 //! The tables of one trace, as lazy frames. Files are those of the manifest, and types those of the schema.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,8 +12,7 @@ use rayon::prelude::*;
 use warptrace_analysis::{Finding, Label, Report};
 use warptrace_schema::{TableInfo, Trace};
 
-use crate::shape::Shape;
-use crate::{Analyze, accesses, catalog, kinds};
+use crate::{Analyze, Statement, accesses, catalog, kinds};
 
 /// In the events of a query that only counts kinds: how many events the row stands for.
 pub const WEIGHT: &str = "#events";
@@ -30,7 +29,8 @@ impl Source {
     }
 
     /// The table, with the columns that the statement can read.
-    pub fn table(&self, table: &TableInfo, shape: &Shape, analyze: &Analyze) -> Result<LazyFrame> {
+    pub fn table(&self, table: &TableInfo, statement: &Statement, analyze: &Analyze) -> Result<LazyFrame> {
+        let Statement { shape, launches, .. } = statement;
         let read = table.columns.iter().filter(|column| {
             shape.columns.contains(column.name) || shape.wildcard && !catalog::is_by_name(column)
         });
@@ -42,7 +42,7 @@ impl Source {
         let frame = match table.name {
             "events" if shape.counts_kinds => return Ok(self.kinds()?.lazy()),
             "accesses" | "requests" => {
-                accesses::view(self, table.name == "accesses", |name| read.contains(&name))?
+                accesses::view(self, launches, table.name == "accesses", |name| read.contains(&name))?
             }
             "findings" => {
                 if self.report.get().is_none() {
@@ -51,23 +51,24 @@ impl Source {
                 findings(self.report.get().map_or(&[], |report| &report.findings))?.lazy()
             }
             "parts" => self.parts()?.lazy(),
-            name => self.scan(name, name == "events" && read.contains(&"event"))?,
+            name => self.scan(name, launches, name == "events" && read.contains(&"event"))?,
         };
         Ok(frame.select(read.into_iter().map(col).collect::<Vec<_>>()))
     }
 
-    fn paths(&self, table: &str) -> Result<Vec<String>> {
-        let files = self.trace.files(table);
-        let text = |path: &Path| {
-            let text = std::path::absolute(path)?.into_os_string().into_string();
-            text.ok()
-                .with_context(|| format!("{} is not UTF-8. Rename the trace to query it", path.display()))
-        };
-        files.iter().map(|path| text(path)).collect()
+    /// The files of a table that may hold these launches, or else its first. Polars would not notice damage.
+    fn verified(&self, table: &str, launches: &Range<u32>) -> Result<Vec<PlRefPath>> {
+        let (trace, all) = (&*self.trace, self.trace.manifest().parts(table));
+        let mut files: Vec<_> = all.iter().filter(|file| file.may_hold(launches)).collect();
+        files.extend(all.first().filter(|_| files.is_empty()));
+        files
+            .par_iter()
+            .map(|file| Ok(PlRefPath::new(text(&trace.verified(table, file)?)?.as_str())))
+            .collect()
     }
 
     /// A stored table. Events also have `part`, and if they are `numbered`, `event`.
-    pub fn scan(&self, name: &str, numbered: bool) -> Result<LazyFrame> {
+    pub fn scan(&self, name: &str, launches: &Range<u32>, numbered: bool) -> Result<LazyFrame> {
         let table = catalog::tables().iter().find(|table| table.name == name).context("no such table")?;
         let stored = || table.columns.iter().filter(|column| !catalog::is_by_name(column));
         let schema = stored().map(|column| Field::new(column.name.into(), data_type(&column.type_name)));
@@ -87,34 +88,33 @@ impl Source {
             extra_columns_policy: ExtraColumnsPolicy::Ignore,
             ..Default::default()
         };
-        let paths =
-            ScanSources::Paths(self.paths(name)?.iter().map(|path| PlRefPath::new(path.as_str())).collect());
+        let paths = ScanSources::Paths(self.verified(name, launches)?.into_iter().collect());
         let frame = LazyFrame::from(DslBuilder::scan_parquet(paths, options, arguments)?.build());
         let frame = if numbered { frame.with_row_index("event", None) } else { frame };
         Ok(frame.with_columns(if name == "events" { vec![part()] } else { empty }))
     }
 
     fn kinds(&self) -> Result<DataFrame> {
-        let files: Vec<_> = self
-            .paths("events")?
-            .par_iter()
-            .map(|path| kinds::count(path).with_context(|| path.clone()))
-            .collect::<Result<_>>()?;
-        let mut counts = BTreeMap::<String, u64>::new();
-        files.into_iter().flatten().for_each(|(kind, count)| *counts.entry(kind).or_default() += count);
-        let (kinds, counts): (Vec<_>, Vec<_>) = counts.into_iter().unzip();
+        let (kinds, counts): (Vec<_>, Vec<_>) = kinds::count(&self.trace)?.into_iter().unzip();
         Ok(df!("kind" => kinds, WEIGHT => counts)?)
     }
 
     fn parts(&self) -> Result<DataFrame> {
         let (mut names, mut paths, mut rows) = (Vec::new(), Vec::new(), Vec::new());
         for table in warptrace_schema::tables() {
-            paths.extend(self.paths(table.name)?);
+            paths.extend(
+                self.trace.files(table.name).iter().map(|path| text(path)).collect::<Result<Vec<_>>>()?,
+            );
             rows.extend(self.trace.manifest().parts(table.name).iter().map(|part| part.rows));
             names.resize(rows.len(), table.name);
         }
         Ok(df!("name" => names, "path" => paths, "rows" => rows)?)
     }
+}
+
+fn text(path: &Path) -> Result<String> {
+    let text = std::path::absolute(path)?.into_os_string().into_string();
+    text.ok().with_context(|| format!("{} is not UTF-8. Rename the trace to query it", path.display()))
 }
 
 /// The number in the name of a row's file. A batch is from one file, so its path is read once.

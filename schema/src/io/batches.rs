@@ -66,6 +66,15 @@ impl<C: Columns> Batches<C> {
         })
     }
 
+    /// Lets the other columns stay empty.
+    pub fn only(mut self, name: &str) -> Self {
+        if let Source::Pages(_, readers) = &mut self.0 {
+            let others = readers.iter_mut().zip(C::Row::columns()).filter(|column| column.1.name != name);
+            others.for_each(|(reader, _)| *reader = None);
+        }
+        self
+    }
+
     /// Adds the next batch to `columns`, which must hold no other file's rows. Says whether there was one.
     pub fn append_to(&mut self, columns: &mut C) -> Result<bool> {
         match &mut self.0 {

@@ -112,6 +112,11 @@ impl Trace {
         self.parts::<T>()?.iter().try_for_each(|part| self.rows::<T>(part).map(drop))
     }
 
+    /// Checks one file against the manifest, for a reader that will open it itself. Returns its path.
+    pub fn verified(&self, table: &str, info: &PartInfo) -> Result<PathBuf> {
+        self.open_file(table, info).map(|file| file.path)
+    }
+
     /// All the rows of a table.
     pub fn table<T: Table>(&self) -> Result<Vec<T>> {
         self.select(|_| true)
@@ -146,14 +151,14 @@ impl Trace {
     /// What one file holds of some launches' events.
     pub fn events(&self, info: &PartInfo, launches: Range<u32>) -> Result<Batches<Events>> {
         let all = info.launches.unwrap_or([0, u32::MAX - 1]).iter().all(|id| launches.contains(id));
-        Batches::new(self.file::<Event>(info)?, (!all).then_some(launches))
+        Batches::new(self.open_file(Event::NAME, info)?, (!all).then_some(launches))
     }
 
     /// The file of a table that serves a file of events, if there is one.
     fn beside<T: Table>(&self, events: &PartInfo) -> Result<Option<Opened>> {
         let parts = self.manifest.parts(T::NAME);
         let found = parts.binary_search_by_key(&events.number, |part| part.number);
-        found.ok().map(|at| self.file::<T>(&parts[at])).transpose()
+        found.ok().map(|at| self.open_file(T::NAME, &parts[at])).transpose()
     }
 
     /// Replaces `rows` with those that serve a file of events.
@@ -182,11 +187,11 @@ impl Trace {
     }
 
     fn rows<T: Table>(&self, info: &PartInfo) -> Result<Rows<T>> {
-        Rows::new(self.file::<T>(info)?, None)
+        Rows::new(self.open_file(T::NAME, info)?, None)
     }
 
-    fn file<T: Table>(&self, info: &PartInfo) -> Result<Opened> {
-        let file = part_path(Path::new(""), T::NAME, info.number);
+    fn open_file(&self, table: &str, info: &PartInfo) -> Result<Opened> {
+        let file = part_path(Path::new(""), table, info.number);
         let path = self.root.join(&file);
         let bytes = at(&path, || (self.source)(&file))?;
         Opened::new(path, bytes.into(), info)
