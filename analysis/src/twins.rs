@@ -15,8 +15,9 @@ use crate::replay::{self, Cluster};
 use crate::scan::{Chunk, Pass, files_of, scan};
 use crate::signature::Signature;
 
-/// How many signatures are remembered.
-const MOST_CLEAN: usize = 1 << 16;
+/// How many signatures are remembered, and how many of one file are passed on.
+const MOST_CLEAN: usize = 1 << 14;
+const MOST_OF_A_FILE: usize = 1 << 8;
 
 /// A cluster's launch and index.
 type Id = (u32, u32);
@@ -139,7 +140,7 @@ impl Backlog {
         cluster.finish(&mut own);
         let is_clean = is_clean && own.defects.is_empty() && !own.doubts.contains_key(&Doubt::ForcedWaits);
         let clean = hash.filter(|_| is_clean).map(|hash| (hash, own.clone()));
-        self.clean.extend(clean.clone());
+        self.clean.extend(clean.clone().filter(|_| self.clean.len() < MOST_OF_A_FILE));
         self.tally.merge(own);
         clean
     }
