@@ -16,11 +16,12 @@ use crate::{analyze, copy_of, files_of, project, rules_of};
 
 #[test]
 fn a_trace_of_format_1_still_opens() {
-    let report = analyze(&project("tests/frozen/format-1"), "default").unwrap();
-    assert_eq!(
-        (rules_of(&report), report.complete),
-        (vec!["stage-refilled-while-read", "write-before-copy-completes"], true)
-    );
+    // The second has checksums, so it is read page by page.
+    for trace in ["format-1", "format-1-checksums"] {
+        let report = analyze(&project("tests/frozen").join(trace), "default").unwrap();
+        let expected = vec!["stage-refilled-while-read", "write-before-copy-completes"];
+        assert_eq!((rules_of(&report), report.complete), (expected, true));
+    }
 }
 
 #[test]
