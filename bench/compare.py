@@ -30,6 +30,8 @@ RACECHECK = ["compute-sanitizer", "--tool", "racecheck"]
 FOUND = 1
 # Start-up varies by more than this, so no ratio is worked out from a smaller time.
 LEAST_ADDED = 0.1
+# What is measured, its bound, and the values.
+Target = tuple[str, float, list[float]]
 
 
 @dataclass(order=True)
@@ -140,13 +142,13 @@ def targets(figures: dict[str, Figures], scale: int, small: tuple[Run, Run], lar
     regular = [figures[name] for name in REGULAR]
     alone, together = ([workload.rates[cores] for workload in regular] for cores in (0, 1))
     sizes = [workload.size / workload.events for workload in regular]
-    floors = [
+    floors: list[Target] = [
         ("Ratio, geometric mean", 20, [statistics.geometric_mean(ratios)] if ratios else []),
         ("Ratio, each workload", 2, ratios),
         ("`analyze` on regular kernels, one core (M events/s)", 20, alone),
         (f"The same on {os.cpu_count()} cores", 200, together),
     ]
-    ceilings = [
+    ceilings: list[Target] = [
         ("`check` on a program that launches nothing (s)", 0.15, [figures["empty"].added]),
         ("Bytes for an event of a regular kernel", 2, sizes),
         ("Bytes for a lane at a random address", 4, [figures["gather"].size / (scale << 24)]),

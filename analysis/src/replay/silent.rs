@@ -72,24 +72,32 @@ impl Cluster<'_> {
         if !self.traits.silent_steps || event.kind == Kind::ClusterWait {
             return self.warps[w].move_to(event.mask, site, |_, _| {});
         }
+        self.memory.just_fenced = false;
+        if let Some(from) = self.warps[w].move_together(event.mask, site) {
+            let steps = context.scratch.steps.between(self.program, from, event.site);
+            return self.take_steps(w, event.mask, steps);
+        }
         let mut pasts = SmallVec::<[_; 2]>::new();
         self.warps[w].move_to(event.mask, site, |lanes, from| pasts.push((lanes, from)));
-        self.memory.just_fenced = false;
         for (lanes, from) in pasts {
-            let steps = context.scratch.steps.between(self.program, from, event.site);
-            if steps.acquire {
-                self.acquire_fence(w, lanes);
-            }
-            if let Some(scope) = steps.fence {
-                self.release_fence(w, lanes, scope);
-                self.memory.just_fenced = !steps.proxy_fence;
-            }
-            if steps.proxy_fence {
-                self.proxy_fence(w, lanes);
-            }
-            for _ in 0..steps.bulk_commits {
-                self.queues(w).stores.commit(lanes);
-            }
+            self.take_steps(w, lanes, context.scratch.steps.between(self.program, from, event.site));
+        }
+    }
+
+    #[inline(always)]
+    fn take_steps(&mut self, w: usize, lanes: u32, steps: Steps) {
+        if steps.acquire {
+            self.acquire_fence(w, lanes);
+        }
+        if let Some(scope) = steps.fence {
+            self.release_fence(w, lanes, scope);
+            self.memory.just_fenced = !steps.proxy_fence;
+        }
+        if steps.proxy_fence {
+            self.proxy_fence(w, lanes);
+        }
+        for _ in 0..steps.bulk_commits {
+            self.queues(w).stores.commit(lanes);
         }
     }
 }

@@ -178,13 +178,17 @@ impl Warp {
         }
     }
 
+    /// If just these lanes had one latest row: moves them, and returns that site.
+    #[inline(always)]
+    pub fn move_together(&mut self, lanes: u32, site: SiteId) -> Option<SiteId> {
+        self.last.iter_mut().find(|group| group.0 == lanes).map(|group| std::mem::replace(&mut group.1, site))
+    }
+
     /// Notes that the lanes are at `site` now, and tells `from` where each of them was.
     #[inline(always)]
     pub fn move_to(&mut self, lanes: u32, site: SiteId, mut from: impl FnMut(u32, SiteId)) {
-        if let [only] = &mut self.last[..]
-            && only.0 == lanes
-        {
-            return from(lanes, std::mem::replace(&mut only.1, site));
+        if let Some(old) = self.move_together(lanes, site) {
+            return from(lanes, old);
         }
         self.last.retain(|(group, old)| {
             if *group & lanes != 0 {

@@ -105,7 +105,9 @@ impl Stored<'_> {
                 Run::Packed(bits) => {
                     cells.chunks_mut(32).zip(bits.chunks(4)).try_for_each(|(cells, bits)| {
                         let present = bits.iter().rfold(0, |all, &byte| all << 8 | u32::from(byte));
-                        crate::lanes(present).try_for_each(|row| Some(*cells.get_mut(row)? = values.next()?))
+                        crate::lanes(present).try_for_each(|row| {
+                            cells.get_mut(row).zip(values.next()).map(|(cell, value)| *cell = value)
+                        })
                     })
                 }
             }
