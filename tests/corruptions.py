@@ -61,7 +61,7 @@ def flip_and_sign(trace, rng):
     pages = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
     file.write_bytes(flipped(data[:pages], rng) + data[pages:] if rng.randrange(4) else flipped(data, rng))
     part["checksum"] = xxhash.xxh3_64_intdigest(file.read_bytes()) % (1 << 32)
-    (trace / "manifest.json").write_text(json.dumps(manifest))
+    (trace / "manifest.json").write_text(json.dumps(manifest | {"checksum": None}))
 
 
 def truncate(trace, rng):
@@ -89,7 +89,7 @@ def edit_manifest(trace, rng):
     field, number = rng.choice(["number", "series", "rows", "launches"]), rng.choice(EXTREMES)
     parts[0][field] = [rng.choice(EXTREMES), number] if field == "launches" else number
     parts += parts[: rng.randrange(8) == 0]
-    (trace / "manifest.json").write_text(json.dumps(manifest))
+    (trace / "manifest.json").write_text(json.dumps(manifest | {"checksum": None}))
 
 
 def nonsense(value, kind, others, rng):

@@ -262,7 +262,7 @@ def test_an_incomplete_trace_says_so(warptrace, tmp_path):
     trace = shutil.copytree(CLEAN, tmp_path / "trace")
     assert warptrace.run("query", trace, "SELECT count(*) FROM events").stderr == ""
     manifest = json.loads((trace / "manifest.json").read_text())
-    (trace / "manifest.json").write_text(json.dumps(manifest | {"ending": "timeout"}))
+    (trace / "manifest.json").write_text(json.dumps(manifest | {"ending": "timeout", "checksum": None}))
     assert "incomplete" in warptrace.run("query", trace, "SELECT count(*) FROM events").stderr
 
 

@@ -40,7 +40,7 @@ def synthetic(folder, events):
         rows = [like.to_pylist()[0] | {"block": 0, "warp": 0, "value": 0, "flags": 0} | row for row in rows]
         pq.write_table(pa.Table.from_pylist(rows, like.schema), trace / name / "0000000.parquet")
         manifest["tables"][name] = [{"number": 0, "series": 0, "rows": len(rows)}]
-    (trace / "manifest.json").write_text(json.dumps(manifest))
+    (trace / "manifest.json").write_text(json.dumps(manifest | {"checksum": None}))
     return trace
 
 

@@ -8,15 +8,13 @@ use std::sync::{Arc, Mutex};
 
 use polars::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{PartInfo, Pattern, Trace, lanes};
+use warptrace_schema::{PartInfo, Patterns, Trace, lanes};
 
 const BANKS: usize = 32;
 const WORD: u64 = 4;
 const SECTOR: u64 = 32;
 /// All banks together. Costs do not change when every lane moves by a multiple of this.
 const ROW: u64 = BANKS as u64 * WORD;
-
-type Patterns = Arc<FxHashMap<u32, [i64; 32]>>;
 
 /// One operand of one warp instruction.
 #[derive(Clone, Copy)]
@@ -90,7 +88,7 @@ impl Request<'_> {
 /// Makes expressions over rows that have `part`, `address`, `pattern`, `mask` and `size`.
 pub struct Lanes {
     trace: Arc<Trace>,
-    recent: Mutex<VecDeque<(u32, Patterns)>>,
+    recent: Mutex<VecDeque<(u32, Arc<Patterns>)>>,
 }
 
 impl Lanes {
@@ -98,15 +96,16 @@ impl Lanes {
         Arc::new(Self { trace: trace.clone(), recent: Mutex::default() })
     }
 
-    fn patterns(&self, part: u32) -> PolarsResult<Patterns> {
+    fn patterns(&self, part: u32) -> PolarsResult<Arc<Patterns>> {
         let recent = || self.recent.lock().expect("nothing panics under the lock");
         if let Some((_, known)) = recent().iter().find(|file| file.0 == part) {
             return Ok(known.clone());
         }
-        let mut rows = Vec::<Pattern>::new();
-        let read = self.trace.read_beside(&PartInfo { number: part, ..PartInfo::default() }, &mut rows);
-        read.map_err(|error| polars_err!(ComputeError: "{error}"))?;
-        let patterns: Patterns = Arc::new(rows.into_iter().map(|row| (row.id, row.offsets)).collect());
+        let (file, mut patterns) = (PartInfo { number: part, ..PartInfo::default() }, Patterns::default());
+        self.trace
+            .read_columns_beside(&file, &mut patterns)
+            .map_err(|error| polars_err!(ComputeError: "{error}"))?;
+        let patterns = Arc::new(patterns);
         let mut recent = recent();
         recent.truncate(3);
         recent.push_front((part, patterns.clone()));
@@ -125,7 +124,10 @@ impl Lanes {
             let patterns = self.patterns(file[0])?;
             for row in start..start + file.len() {
                 let pattern = ids[row];
-                let offsets = patterns.get(&pattern).or((pattern == 0).then_some(&[0; 32])).ok_or_else(
+                // A file's ids are consecutive.
+                let place = pattern.wrapping_sub(patterns.id.first().copied().unwrap_or(0)) as usize;
+                let found = patterns.offsets.get(place).filter(|_| patterns.id[place] == pattern);
+                let offsets = found.or((pattern == 0).then_some(&[0; 32])).ok_or_else(
                     || polars_err!(ComputeError: "the trace is damaged: part {} lacks pattern {pattern}", file[0]),
                 )?;
                 visit(Request {

@@ -88,7 +88,7 @@ def test_errors_are_the_commands(tmp_path):
 def test_an_incomplete_trace_is_never_clean(tmp_path):
     path = shutil.copytree(CLEAN, tmp_path / "trace")
     manifest = json.loads((path / "manifest.json").read_text())
-    (path / "manifest.json").write_text(json.dumps(manifest | {"ending": {"signal": 9}}))
+    (path / "manifest.json").write_text(json.dumps(manifest | {"ending": {"signal": 9}, "checksum": None}))
     with pytest.raises(warptrace.IncompleteError):
         warptrace.open(path).findings()
     with pytest.warns(warptrace.IncompleteWarning):
