@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use feed::{BASE, Feed, compile, encode, record_feed};
 use warptrace_analysis::{Options, analyze};
-use warptrace_schema::{Allocation, Event, Kind, Part, Trace, TraceWriter};
+use warptrace_schema::{Allocation, Columns, Event, Events, Kind, Part, Patterns, Trace, TraceWriter};
 use warptrace_wire::Message;
 use warptrace_wire::rings::RINGS;
 
@@ -32,7 +32,8 @@ fn feed_blocks(feed: &mut Feed, blocks: u32, index: fn(u64) -> u64) {
     feed.launch(0, blocks, 32 * WARPS);
     for (block, warp) in (0..blocks).flat_map(|block| (0..WARPS).map(move |warp| (block, warp))) {
         let mut row = |kind: Kind, at: Option<&dyn Fn(u64) -> u64>| {
-            let (site, size) = (16 * kind as u32, 4 * u32::from(at.is_some()));
+            let size = if kind == BlockEnter { 4 * 32 * WARPS } else { 4 * u32::from(at.is_some()) };
+            let site = 16 * kind as u32;
             let event = Event { block, warp, kind, site, size, mask: u32::MAX, ..Event::default() };
             let addresses = at.map(|at| std::array::from_fn(|lane| at(lane as u64)));
             feed.write(block as usize % RINGS, &encode(&event, addresses.as_ref()));
@@ -61,9 +62,17 @@ fn seconds(work: impl FnOnce()) -> f64 {
 fn measure(name: &str, path: &Path, recording: Option<f64>) {
     let (trace, copy) = (Trace::open(path).unwrap(), tempfile::tempdir().unwrap());
     let (writer, mut part) = (TraceWriter::create(copy.path()).unwrap(), Part::default());
-    let (mut reading, mut writing) = (0.0, 0.0);
+    let (mut reading, mut writing, mut events, mut patterns) =
+        (0.0, 0.0, Events::default(), Patterns::default());
     for info in trace.parts::<Event>().unwrap() {
-        reading += seconds(|| trace.read_part(info, &mut part).unwrap());
+        reading += seconds(|| {
+            let mut batches = trace.events(info, 0..u32::MAX).unwrap();
+            trace.read_columns_beside(info, &mut patterns).unwrap();
+            while batches.append_to(&mut events).unwrap() {
+                events.clear();
+            }
+        });
+        trace.read_part(info, &mut part).unwrap();
         writing += seconds(|| writer.write_part(info.number, info.series, &part).unwrap());
     }
     let [alone, together] = [1, 0].map(|threads| {
@@ -100,6 +109,8 @@ fn main() {
                 feed_blocks(feed, blocks, index);
             };
             let recording = seconds(|| record_feed(|_| {}, folder.path(), body));
+            let report = analyze(&Trace::open(folder.path()).unwrap(), &Options::default()).unwrap();
+            assert!(report.findings.is_empty(), "the made-up program should be correct");
             measure(&format!("made up, {name}"), folder.path(), Some(recording));
         }
         traces.extend(std::fs::read_dir("datasets/workloads").unwrap().map(|entry| entry.unwrap().path()));
