@@ -105,7 +105,9 @@ impl Signature {
                 if has_more {
                     let rest = file.event(rows.start + at);
                     let source = (file.spread(rest.pattern2).hash ^ rest.address2) & counts.address2;
-                    row = mix(row ^ u64::from(rest.barrier) << 32 ^ u64::from(rest.repeats), source);
+                    let more = u64::from(rest.barrier) << 32 | u64::from(rest.repeats);
+                    // Zeros count as if the file lacked these columns.
+                    row = if more | source == 0 { row } else { mix(row ^ more, source) };
                 }
                 hash = hash.wrapping_add(row);
                 is_unique |= counts.is_unique;
