@@ -3,7 +3,8 @@
 //! Libraries ask questions by calling and looking at the error, and allocators try again when memory
 //! is short. So only a call that was to do or order work counts, and not for a status that is an answer.
 
-use super::Tables;
+use warptrace_schema::ApiCall;
+
 use crate::defect::{At, Key, Scene, Tally};
 use crate::rules::api_error::{RULE, defect};
 
@@ -25,8 +26,8 @@ const ANSWERS: [u32; 5] = [2, 4, 600, 709, 801];
 /// After one of these, every call fails in the same way.
 const STICKY: std::ops::RangeInclusive<u32> = 700..=719;
 
-pub fn check(tables: &Tables, tally: &mut Tally) {
-    for calls in tables.failures.chunk_by(|a, b| a.process == b.process) {
+pub fn check(failures: &[ApiCall], tally: &mut Tally) {
+    for calls in failures.chunk_by(|a, b| a.process == b.process) {
         for call in calls.iter().filter(|call| {
             !ANSWERS.contains(&call.result) && WORK.iter().any(|word| call.name.contains(word))
         }) {

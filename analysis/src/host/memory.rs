@@ -4,7 +4,7 @@
 //! is reported only where it must be wrong: in freed memory, on a page that holds the program's
 //! allocations, or anywhere in a launch that faulted.
 
-use warptrace_schema::{Direction, Ending, Memory};
+use warptrace_schema::{ApiCall, Direction, Ending, Memory};
 
 use super::{Item, Row, Tables};
 use crate::defect::{At, Doubt, Key, Scene, Tally};
@@ -105,6 +105,7 @@ impl Neighbourhood {
 pub fn check(
     program: &Program,
     tables: &Tables,
+    failures: &[ApiCall],
     items: &[Item],
     survey: &Survey,
     questions: &mut Questions,
@@ -113,7 +114,7 @@ pub fn check(
     let mut regions = ByteMap::<Region>::default();
     let checks_bounds = program.wants(&out_of_bounds::RULE) || program.wants(&use_after_free::RULE);
     let faulted =
-        tables.failures.iter().any(|call| call.process == items[0].process && call.result == ILLEGAL_ADDRESS);
+        failures.iter().any(|call| call.process == items[0].process && call.result == ILLEGAL_ADDRESS);
     let region = |item: &Item, index: usize| {
         let allocation = &tables.allocations[index];
         Region {

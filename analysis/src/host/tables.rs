@@ -1,6 +1,6 @@
 //! The host's tables, with their rows in the order in which things were asked for.
 
-use warptrace_schema::{Allocation, ApiCall, GraphEdge, HostEvent, Launch, Memcpy, Memset, Result, Trace};
+use warptrace_schema::{Allocation, GraphEdge, HostEvent, Launch, Memcpy, Memset, Result, Trace};
 
 /// A position in one of the tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,8 +40,6 @@ pub struct Tables {
     pub events: Vec<HostEvent>,
     /// By process, graph and target.
     pub edges: Vec<GraphEdge>,
-    /// The outermost calls that failed, in order.
-    pub failures: Vec<ApiCall>,
     /// In order.
     pub items: Vec<Item>,
 }
@@ -49,13 +47,14 @@ pub struct Tables {
 impl Tables {
     /// `launches` are the trace's, in the order of their ids.
     pub fn load(trace: &Trace, launches: &[Launch]) -> Result<Self> {
-        let (failures, rest) = rayon::join(
-            || trace.select(|call: &ApiCall| call.result != 0 && call.parent == 0),
-            || Ok((trace.table()?, trace.table()?, trace.table()?, trace.table()?, trace.table()?)),
-        );
-        let (memcpys, memsets, allocations, events, edges) = rest?;
-        let mut tables =
-            Self { memcpys, memsets, allocations, events, edges, failures: failures?, items: Vec::new() };
+        let mut tables = Self {
+            memcpys: trace.table()?,
+            memsets: trace.table()?,
+            allocations: trace.table()?,
+            events: trace.table()?,
+            edges: trace.table()?,
+            items: Vec::new(),
+        };
         macro_rules! list {
             ($($rows:expr => $row:ident),+) => {$(
                 tables.items.extend($rows.iter().enumerate().map(|(index, it)| Item {
@@ -67,7 +66,6 @@ impl Tables {
         list!(launches => Launch, tables.memcpys => Memcpy, tables.memsets => Memset, tables.allocations => Allocation, tables.events => Event);
         tables.items.sort_by_key(Item::when);
         tables.edges.sort_by_key(|edge| (edge.process, edge.graph, edge.target));
-        tables.failures.sort_by_key(|call| (call.process, call.seq));
         Ok(tables)
     }
 
