@@ -200,13 +200,13 @@ fn count_file(
     info: &PartInfo,
     kernel_of: &FxHashMap<u32, u32>,
 ) -> Result<FxHashMap<u32, Totals>> {
-    let (mut rows, mut batch, mut boxes) =
+    let (mut batches, mut batch, mut boxes) =
         (trace.events(info, 0..u32::MAX)?, Events::default(), Vec::<TensorBox>::new());
     trace.read_beside(info, &mut boxes)?;
     let tiles: FxHashMap<u32, u64> =
         boxes.iter().filter_map(|row| Some((row.id, TiledBox::decode(row)?.bytes()))).collect();
     let mut totals = FxHashMap::<u32, Totals>::default();
-    while rows.append_to(&mut batch)? {
+    while batches.append_to(&mut batch)? {
         let mut rows = 0..;
         for launches in batch.launch.chunk_by(|a, b| a == b) {
             let kernel = kernel_of.get(&launches[0]);

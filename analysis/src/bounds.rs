@@ -55,21 +55,22 @@ pub fn is_aligned(
 ) -> bool {
     let low_bits = u64::from(size).saturating_sub(1);
     (address | chunk.file.spread(pattern).bits) & low_bits == 0
-        || report_misaligned(chunk, row, address, pattern, tally).is_none()
+        || are_lanes_aligned(chunk, row, address, pattern, tally)
 }
 
+/// The same, lane by lane.
 #[cold]
-fn report_misaligned(chunk: Chunk, row: usize, address: u64, pattern: u32, tally: &mut Tally) -> Option<()> {
+fn are_lanes_aligned(chunk: Chunk, row: usize, address: u64, pattern: u32, tally: &mut Tally) -> bool {
     let Event { launch, block, warp, site, mask, size, .. } = chunk.file.event(row);
-    let (lane, address) = chunk
-        .file
-        .addresses(address, pattern, mask)
-        .find(|(_, address)| address & u64::from(size - 1) != 0)?;
+    let is_misaligned = |&(_, address): &(_, u64)| address & u64::from(size - 1) != 0;
+    let Some((lane, address)) = chunk.file.addresses(address, pattern, mask).find(is_misaligned) else {
+        return true;
+    };
     let who = Who::new(chunk.launch, block, warp, 1 << lane);
     tally.add(Key::new(&misaligned_access::RULE, site, site), Scene::Launch(launch), || {
         misaligned_access::defect(site, who, address, size)
     });
-    Some(())
+    false
 }
 
 #[cold]

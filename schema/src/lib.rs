@@ -21,6 +21,6 @@ pub use manifest::*;
 mod io;
 #[cfg(feature = "io")]
 pub use io::{
-    Batches, ColumnInfo, Columns, Error, Finished, Part, PartWriter, Result, Rows, Snapshot, Source, Table,
+    Batches, ColumnInfo, Columns, Error, Finished, Part, PartWriter, Result, Snapshot, Source, Table,
     TableInfo, TableWriter, Trace, TraceWriter, reference, tables,
 };

@@ -21,7 +21,7 @@ pub use batches::{Batches, Columns};
 pub use part::PartWriter;
 pub use read::{Source, Trace};
 pub use reference::{ColumnInfo, TableInfo, reference, tables};
-pub use rows::Rows;
+use rows::Rows;
 pub use write::{Snapshot, TableWriter, TraceWriter};
 
 use crate::{Event, FORMAT, Kernel, Launch, Pattern, Site, TensorBox};
