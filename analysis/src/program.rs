@@ -112,7 +112,7 @@ impl Traits {
                 }
                 Op::CopyArrive { .. } if older => self.false_arrivals = true,
                 Op::BarArrive if older => self.unseen_arrivals = true,
-                Op::TensorStore => self.unseen_stores = true,
+                Op::TensorStore | Op::TensorReduce => self.unseen_stores = true,
                 Op::GridWait => self.grid_wait = true,
                 _ => {}
             }

@@ -51,7 +51,7 @@ named! {
         Malloc = "malloc",
         /// `free` on the device.
         Free = "free",
-        /// `mbarrier.init`.
+        /// `mbarrier.init`. With `EXACT`, `value` is its count.
         MbarrierInit = "mbarrier_init",
         /// `mbarrier.arrive`, with or without `expect_tx`, counting `value` for each lane.
         MbarrierArrive = "mbarrier_arrive",
@@ -67,6 +67,8 @@ named! {
         MbarrierWaitFailed = "mbarrier_wait_failed",
         /// `mbarrier.inval`.
         MbarrierInvalidate = "mbarrier_invalidate",
+        /// `mbarrier.expect_tx` of `value` bytes for each lane: a lone one, or that of the `EXACT` arrival that follows.
+        MbarrierExpect = "mbarrier_expect",
         /// `mbarrier.complete_tx` of `value` bytes.
         MbarrierCompleteTx = "mbarrier_complete_tx",
         /// The notice that precedes a `copy_async_arrive`. `value` is 1 if it is known to be `.noinc`.
@@ -95,7 +97,7 @@ named! {
         BulkCopyShared = "bulk_copy_shared",
         /// A bulk reduction from shared `address2` into shared memory, which completes on `barrier`.
         BulkReduceShared = "bulk_reduce_shared",
-        /// A copy of the box `value` (see `boxes`) to shared memory, which completes on `barrier`.
+        /// A copy of the box `value` (see `boxes`) to shared memory, which completes on `barrier`. Its tensor map is at `address2`.
         TensorLoad = "tensor_load",
         /// `st.async`, which completes on `barrier`.
         AsyncStore = "async_store",
@@ -117,6 +119,18 @@ named! {
         SharedResize = "shared_resize",
         /// `clusterlaunchcontrol.try_cancel`, whose 16-byte answer completes on `barrier`.
         LaunchControl = "launch_control",
+        /// A copy from shared `address2` to the box `value` (see `boxes`), whose tensor map is at `address`.
+        TensorStore = "tensor_store",
+        /// A reduction from shared `address2` into the box `value`, whose tensor map is at `address`.
+        TensorReduce = "tensor_reduce",
+        /// `cp.async.bulk.commit_group`.
+        BulkCommit = "bulk_commit",
+        /// `fence.proxy.tensormap::generic.acquire` of the tensor map at `address`.
+        TensorMapAcquire = "tensor_map_acquire",
+        /// The descriptors of the `wgmma` that follows, where the code does not show them: A's is `address`, B's `address2`.
+        WgmmaDescriptors = "wgmma_descriptors",
+        /// The instruction ran, but its operands could not be recovered.
+        Unrecovered = "unrecovered",
     }
 }
 
@@ -131,7 +145,7 @@ pub mod flags {
     }
 
     flags! {
-        /// Accesses: the scope of a strong one. 0 weak or not reported, 1 block, 2 cluster, 3 GPU, 4 system.
+        /// Accesses: the scope of a strong one. 0 weak or not reported, 1 block, 3 cluster or GPU, 4 system.
         SCOPE = 7,
         /// Stores: lanes that share an address store different values.
         LANES_DISAGREE = 8,
@@ -147,12 +161,16 @@ pub mod flags {
         PARITY_KNOWN = 4,
         /// With `PARITY_KNOWN`: an odd number of phases had completed.
         PARITY_ODD = 8,
+        /// mbarrier: an init whose count is in `value`, or an arrival whose bytes are in the `mbarrier_expect` before it.
+        EXACT = 16,
         /// wgmma: the last of its group.
         COMMITS = 1,
         /// wgmma: predicated off, so that it reads nothing.
         SKIPPED = 2,
         /// Proxy fences: it covers the shared memory of the whole cluster.
         COVERS_CLUSTER = 1,
+        /// Proxy fences: it orders earlier reads, and no writes.
+        READS_ONLY = 2,
     }
 }
 
@@ -247,6 +265,12 @@ impl Kind {
     /// Whether this is a load, store or atomic on global memory.
     pub fn is_global_access(self) -> bool {
         matches!(self, Self::GlobalLoad | Self::GlobalStore | Self::GlobalAtomic)
+    }
+
+    /// Whether the event's `value` is the id of a [`TensorBox`].
+    #[inline]
+    pub fn has_box(self) -> bool {
+        matches!(self, Self::TensorLoad | Self::TensorStore | Self::TensorReduce)
     }
 }
 

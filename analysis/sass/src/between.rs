@@ -16,6 +16,8 @@ pub enum Blind {
     Older,
     /// Library 13.5.
     Newer,
+    /// Library 13.5, in a function whose instructions that [`Op::needs_probe`] have events.
+    Probed,
 }
 
 /// An instruction with no callback that may have run.
@@ -30,8 +32,9 @@ pub struct Step {
 impl Blind {
     fn misses(self, op: Op) -> bool {
         match op {
-            Op::Fence(_) | Op::Acquire | Op::BulkCommit | Op::TensorStore => true,
-            Op::GridWait | Op::GridTrigger | Op::MbarExpect | Op::MbarCompleteTx => true,
+            _ if op.needs_probe() => self != Blind::Probed,
+            Op::Fence(_) | Op::Acquire | Op::GridWait | Op::GridTrigger | Op::MbarCompleteTx => true,
+            Op::Texture | Op::Surface { .. } | Op::TensorMemory => true,
             Op::ProxyFence { shared: false } => true,
             Op::BarArrive | Op::TensorLoad | Op::ProxyFence { shared: true } => self == Blind::Older,
             _ => false,
@@ -51,7 +54,7 @@ impl Blind {
                 Op::BarSync | Op::ClusterArrive | Op::ClusterWait | Op::MbarArrive { .. } => true,
                 Op::CopyAsync { zero_fill } => !zero_fill,
                 Op::CopyCommit | Op::Wgmma => true,
-                Op::BarArrive => self == Blind::Newer,
+                Op::BarArrive => self != Blind::Older,
                 // LDSM, LDS, STS, SHFL, ATOMS
                 _ => matches!(instruction.operation(), 0x03b | 0x184 | 0x188 | 0x189 | 0x18c | 0x18d),
             }

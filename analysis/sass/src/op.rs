@@ -4,6 +4,7 @@
 //! the same instruction, and then the `Op` says what the machine does, which can be more than the source
 //! asked for.
 
+use crate::Code;
 use crate::instruction::Instruction;
 
 /// The set of threads that a fence or a strong access orders.
@@ -35,8 +36,20 @@ pub enum Op {
     CopyCommit,
     /// `UTMALDG`: a copy from global memory through a tensor map.
     TensorLoad,
-    /// `UTMASTG`, `UTMAREDG`: a copy or reduction to global memory through a tensor map.
+    /// `UTMASTG`: a copy to global memory through a tensor map.
     TensorStore,
+    /// `UTMAREDG`: a reduction into global memory through a tensor map.
+    TensorReduce,
+    /// `UTMACCTL.IV`: `fence.proxy.tensormap::generic.acquire`. The release form is an ordinary `Fence`.
+    TensorMapAcquire,
+    /// A fetch through a texture object. A query of its size is `Other`.
+    Texture,
+    /// A load, store or reduction through a surface object.
+    Surface {
+        writes: bool,
+    },
+    /// A `tcgen05` multiply, copy, shift, load or store, from sm_100 on. Its commit has a callback, and is `Other`.
+    TensorMemory,
     /// `ACQBULK`: `griddepcontrol.wait`.
     GridWait,
     /// `PREEXIT`: `griddepcontrol.launch_dependents`.
@@ -82,6 +95,38 @@ pub enum Op {
     Other,
 }
 
+/// How far the two halves of a proxy fence may lie apart, in instructions.
+const FENCE_REACH: usize = 32;
+
+impl Code {
+    /// Whether the instruction at `offset` is a proxy fence that orders accesses to global memory.
+    ///
+    /// `fence.proxy.async` with no space is a shared one after a `MEMBAR` of GPU scope. The compiler makes the
+    /// same of `.shared::cluster`, so that counts too.
+    pub fn fences_global_proxy(&self, offset: u32) -> bool {
+        match (self.op(offset), self.index(offset)) {
+            (Op::ProxyFence { shared: false }, _) => true,
+            (Op::ProxyFence { shared: true }, Some(at)) => {
+                let earlier = std::iter::successors(Some(at), |&at| self.flow().only_predecessor(at));
+                let mut ops = earlier.skip(1).take(FENCE_REACH).map(|at| self.instruction(at).op());
+                let nearest = ops.find(|op| matches!(op, Op::Fence(_) | Op::ProxyFence { .. }));
+                matches!(nearest, Some(Op::Fence(Scope::Gpu | Scope::System)))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Op {
+    /// Whether it has no callback, and gets an event only in a function that the recorder has probed.
+    pub fn needs_probe(self) -> bool {
+        matches!(
+            self,
+            Op::TensorStore | Op::TensorReduce | Op::BulkCommit | Op::MbarExpect | Op::TensorMapAcquire
+        )
+    }
+}
+
 impl Instruction {
     pub(crate) fn op(self) -> Op {
         match self.operation() {
@@ -92,6 +137,11 @@ impl Instruction {
                 0 | 2 => Op::BarSync,
                 _ => Op::Other,
             },
+            // TEX, TLD4, TLD and TXD, each with a bound and a bindless form.
+            0x160 | 0x161 | 0x163 | 0x164 | 0x166 | 0x167 | 0x16c | 0x16d => Op::Texture,
+            // SULD; then SUATOM, SUST and SURED.
+            0x197..=0x19a => Op::Surface { writes: false },
+            0x193..=0x196 | 0x19b..=0x1a0 => Op::Surface { writes: true },
             // LD, LDG, ST, STG, and the integer, floating-point and compare-and-swap atomics.
             0x180 | 0x181 | 0x185 | 0x186 | 0x18a | 0x18b | 0x18e | 0x1a2 | 0x1a3 | 0x1a6 | 0x1a8 | 0x1a9 => {
                 Op::Access { scope: self.access_scope() }
@@ -122,11 +172,15 @@ impl Instruction {
             },
             0x1b2 if self.form() == 2 => Op::MbarInit,
             0x1b4 => Op::TensorLoad,
-            0x1b5 | 0x1b6 => Op::TensorStore,
+            0x1b5 => Op::TensorStore,
+            0x1b6 => Op::TensorReduce,
             0x1b7 => Op::BulkCommit,
+            0x1b9 if !self.bit(82) => Op::TensorMapAcquire,
             0x1c6 if self.field(73, 1) == 0 => Op::ProxyFence { shared: !self.bit(72) },
             0x1c7 if self.form() == 4 => Op::ClusterArrive,
             0x1c7 if self.form() == 6 => Op::ClusterWait,
+            // UTCSHIFT, UTCCP, UTC*MMA, STTM, LDTM
+            0x1e6 | 0x1e7 | 0x1ea | 0x1ed | 0x1ee if self.arch >= 100 => Op::TensorMemory,
             0x1f0..=0x1f3 if self.arch == 90 => Op::Wgmma,
             _ => Op::Other,
         }

@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use crate::bits::{Binary, Bits};
-use crate::instruction::{File, Instruction};
+use crate::instruction::{File, Instruction, Register};
 use crate::slice::Slice;
 use crate::value::{Id, Node, known_bits, settle};
 use crate::{Code, Op};
@@ -64,6 +64,11 @@ impl Tile {
 }
 
 impl Instruction {
+    /// The first of a wgmma's four uniform registers: two for A's descriptor, even if it has none, and two for B's.
+    pub(crate) fn descriptors(self) -> Option<Register> {
+        self.register(File::Uniform, if self.form() == 4 { 24 } else { 32 })
+    }
+
     /// N of a wgmma.
     pub(crate) fn wgmma_columns(self) -> Option<u32> {
         // The integer shapes go in steps of 8 up to 32, and of 16 from there.
@@ -79,16 +84,38 @@ impl Instruction {
 impl Code {
     /// The operands of the wgmma at `offset`, or `None` if there is none.
     pub fn wgmma(&self, offset: u32) -> Option<Wgmma> {
+        self.tiles(offset, |at, low, rows, transposed| {
+            let mut slice = Slice::new(self);
+            let words = [0, 1].map(|n| slice.used(Some(low.plus(n)), at));
+            layout(&slice.finish(false).nodes, words, rows, transposed)
+        })
+    }
+
+    /// The operands of the wgmma at `offset` when it runs with these descriptors, of A and of B.
+    pub fn wgmma_with(&self, offset: u32, [a, b]: [u64; 2]) -> Option<Wgmma> {
+        self.tiles(offset, |at, low, rows, transposed| {
+            let descriptor = if Some(low) == self.instruction(at).descriptors() { a } else { b };
+            let words = [descriptor as u32, (descriptor >> 32) as u32].map(Node::Constant);
+            layout(&words, [Id(0), Id(1)], rows, transposed)
+        })
+    }
+
+    /// `layout` is given the instruction, a descriptor's lower register, the rows and whether they are transposed.
+    fn tiles(
+        &self,
+        offset: u32,
+        layout: impl Fn(usize, Register, u32, bool) -> Option<Tile>,
+    ) -> Option<Wgmma> {
         let at = self.index(offset).filter(|_| self.op(offset) == Op::Wgmma)?;
         let instruction = self.instruction(at);
         let a_in_memory = instruction.form() == 4;
-        let descriptors = instruction.register(File::Uniform, if a_in_memory { 24 } else { 32 });
         let sparse = instruction.bit(73);
         let tile = |rows: u32, transpose_bit: u32, first: u8| {
-            let (low, mut slice) = (descriptors.filter(|_| !sparse)?.plus(first), Slice::new(self));
-            let words = [0, 1].map(|n| slice.used(Some(low.plus(n)), at));
+            if sparse {
+                return None;
+            }
             let transposed = instruction.operation() == 0x1f0 && instruction.bit(transpose_bit);
-            layout(&slice.finish(false).nodes, words, rows, transposed)
+            layout(at, instruction.descriptors()?.plus(first), rows, transposed)
         };
         Some(Wgmma {
             a: a_in_memory.then(|| tile(ROWS_OF_A, 61, 0)).flatten(),

@@ -201,6 +201,8 @@ impl<'a> Cluster<'a> {
             ProxyFence => self.proxy_fence(w, event.mask),
             BlockEnter | LocalLoad | LocalStore | Prefetch | Shuffle | Call | Return | ClusterWait
             | WgmmaFence | MbarrierCopyNotice | MbarrierCompleteTx | SharedResize => {}
+            TensorStore | TensorReduce | BulkCommit | MbarrierExpect | TensorMapAcquire
+            | WgmmaDescriptors | Unrecovered => {}
         }
     }
 

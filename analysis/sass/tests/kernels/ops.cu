@@ -84,7 +84,35 @@ KERNEL branches(int* g, int n) {
   asm volatile("{ T: .branchtargets A, B, C; brx.idx %0, T; A: st.global.u32 [%1], 1; B: fence.sc.gpu; C: st.global.u32 [%1+4], 2; }" ::"r"(n), "l"(g) : "memory");
 }
 
+KERNEL images(int* g, cudaTextureObject_t texture, cudaSurfaceObject_t surface, float x) {
+  g[0] = tex1Dfetch<int>(texture, threadIdx.x) + tex2D<float>(texture, x, x) + tex2Dgather<float4>(texture, x, x, 1).x;
+  g[1] = tex2DGrad<float>(texture, x, x, {x, x}, {x, 2}) + surf2Dread<int>(surface, threadIdx.x, 1);
+  surf2Dwrite(g[9], surface, 4, threadIdx.x);
+  PTX_IN("sured.b.add.1d.u32.trap [%0, {%1}], %1;", "l"(surface), "r"(threadIdx.x));
+  // Handles that differ by thread.
+  g[2] = tex1Dfetch<int>(texture + g[threadIdx.x], 0) + surf1Dread<int>(surface + g[threadIdx.x], 0);
+  surf1Dwrite(1, surface + g[threadIdx.x], 0);
+}
+
+#if __CUDA_ARCH__ == 1000
+#define MULTIPLY(kind) \
+  PTX_IN("{ .reg .pred p; setp.eq.u32 p, %0, 1; tcgen05.mma.cta_group::1.kind::" kind " [%0], %1, %1, %0, p; }", "r"(at), "l"(tile))
+
+KERNEL tensor_memory(uint32_t at, uint64_t tile) {
+  int v;
+  asm volatile("tcgen05.ld.sync.aligned.32x32b.x1.b32 {%0}, [%1];" : "=r"(v) : "r"(at));
+  PTX_IN("tcgen05.st.sync.aligned.32x32b.x1.b32 [%0], {%1};", "r"(at), "r"(v));
+  PTX_IN("tcgen05.cp.cta_group::1.128x256b [%0], %1;", "r"(at), "l"(tile));
+  PTX_IN("tcgen05.shift.cta_group::1.down [%0];", "r"(at));
+  MULTIPLY("f16"); MULTIPLY("i8"); MULTIPLY("f8f6f4");
+}
+#endif
+
 #if HOPPER
+KERNEL proxy_all() { PTX("fence.proxy.async;"); }
+KERNEL proxy_global() { PTX("fence.proxy.async.global;"); }
+KERNEL proxy_block() { PTX("fence.sc.gpu;"); PTX("fence.proxy.async.shared::cta;"); }
+
 KERNEL proxies(int* g) {
   APART("fence.proxy.async;"); APART("fence.proxy.async.global;");
   APART("fence.proxy.async.shared::cta;"); APART("fence.proxy.async.shared::cluster;");
@@ -94,6 +122,7 @@ KERNEL other_fences(int* g) {
   APART("fence.mbarrier_init.release.cluster;"); APART("fence.proxy.alias;");
   APART("fence.proxy.tensormap::generic.release.gpu;");
   PTX_IN("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;", "l"(g));
+  PTX_IN("prefetch.tensormap [%0];", "l"(g));
   APART("fence.acquire.sync_restrict::shared::cluster.cluster;"); APART("fence.release.sync_restrict::shared::cta.cluster;");
   APART("fence.acquire.gpu;"); APART("fence.release.gpu;");
   APART("griddepcontrol.launch_dependents;"); APART("griddepcontrol.wait;");

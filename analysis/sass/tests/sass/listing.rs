@@ -41,7 +41,14 @@ fn op_of(line: &Line) -> Op {
         "UTMACMDFLUSH" => Op::BulkCommit,
         "LDGDEPBAR" => Op::CopyCommit,
         "UTMALDG" => Op::TensorLoad,
-        "UTMASTG" | "UTMAREDG" => Op::TensorStore,
+        "UTMASTG" => Op::TensorStore,
+        "UTMAREDG" => Op::TensorReduce,
+        "UTMACCTL" if has("IV") => Op::TensorMapAcquire,
+        "TEX" | "TLD" | "TLD4" | "TXD" => Op::Texture,
+        "SULD" => Op::Surface { writes: false },
+        "SUST" | "SURED" | "SUATOM" => Op::Surface { writes: true },
+        "LDTM" | "STTM" | "UTCCP" | "UTCSHIFT" => Op::TensorMemory,
+        name if name.starts_with("UTC") && name.ends_with("MMA") => Op::TensorMemory,
         "ACQBULK" => Op::GridWait,
         "PREEXIT" => Op::GridTrigger,
         "BAR" if has("ARV") => Op::BarArrive,
@@ -125,6 +132,14 @@ fn only_a_releasing_cluster_arrival_has_a_fence() {
     let mut ops = without_accesses(kernel("ops", 90, "cluster"));
     ops.retain(|op| matches!(op, Op::Fence(_) | Op::ClusterArrive));
     assert_eq!(ops, [Op::Fence(Scope::Gpu), Op::ClusterArrive, Op::ClusterArrive]);
+}
+
+#[test]
+fn a_proxy_fence_covers_global_memory_unless_it_names_the_blocks_shared_memory() {
+    for (name, covers) in [("proxy_all", true), ("proxy_global", true), ("proxy_block", false)] {
+        let kernel = kernel("ops", 90, name);
+        assert_eq!(kernel.code.fences_global_proxy(kernel.find("FENCE.VIEW")[0]), covers, "{name}");
+    }
 }
 
 #[test]
