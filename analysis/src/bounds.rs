@@ -2,11 +2,11 @@
 
 use warptrace_schema::{Event, Kind};
 
-use crate::access::used_bytes;
-use crate::defect::{Key, Scene, Tally, Who};
-use crate::program::RESERVED_SHARED_BYTES;
+use crate::driver::scan::Chunk;
+use crate::rules::{DedupKey, Observations, Origin, Who};
 use crate::rules::{misaligned_access, out_of_bounds};
-use crate::scan::Chunk;
+use crate::trace::footprint::used_bytes;
+use crate::trace::program::RESERVED_SHARED_BYTES;
 
 /// Follows one cluster.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Bounds {
         self.were_broken
     }
 
-    pub fn check_shared(&mut self, chunk: Chunk, tally: &mut Tally) {
+    pub fn check_shared(&mut self, chunk: Chunk, observations: &mut Observations) {
         use Kind::*;
         for (row, kind) in chunk.file.kinds(chunk.rows()) {
             match kind {
@@ -34,10 +34,10 @@ impl Bounds {
                     if let Some(bytes) = self.shared_bytes.filter(|bytes| end > bytes + RESERVED_SHARED_BYTES)
                     {
                         self.were_broken = true;
-                        report_overrun(chunk, row, bytes, tally);
+                        report_overrun(chunk, row, bytes, observations);
                     }
                     self.were_broken |=
-                        !is_aligned(chunk, row, (event.address, event.pattern, event.size), tally);
+                        !is_aligned(chunk, row, (event.address, event.pattern, event.size), observations);
                 }
                 _ => {}
             }
@@ -51,35 +51,45 @@ pub fn is_aligned(
     chunk: Chunk,
     row: usize,
     (address, pattern, size): (u64, u32, u32),
-    tally: &mut Tally,
+    observations: &mut Observations,
 ) -> bool {
     let low_bits = u64::from(size).saturating_sub(1);
     (address | chunk.file.spread(pattern).bits) & low_bits == 0
-        || are_lanes_aligned(chunk, row, address, pattern, tally)
+        || are_lanes_aligned(chunk, row, address, pattern, observations)
 }
 
 /// The same, lane by lane.
 #[cold]
-fn are_lanes_aligned(chunk: Chunk, row: usize, address: u64, pattern: u32, tally: &mut Tally) -> bool {
+fn are_lanes_aligned(
+    chunk: Chunk,
+    row: usize,
+    address: u64,
+    pattern: u32,
+    observations: &mut Observations,
+) -> bool {
     let Event { launch, block, warp, site, mask, size, .. } = chunk.file.event(row);
     let is_misaligned = |&(_, address): &(_, u64)| address & u64::from(size - 1) != 0;
     let Some((lane, address)) = chunk.file.addresses(address, pattern, mask).find(is_misaligned) else {
         return true;
     };
     let who = Who::new(chunk.launch, block, warp, 1 << lane);
-    tally.add(Key::new(&misaligned_access::RULE, site, site), Scene::Launch(launch), || {
-        misaligned_access::defect(site, who, address, size)
-    });
+    observations.add(
+        DedupKey::new(&misaligned_access::RULE, site, site),
+        Origin::Launch(crate::trace::LaunchId(launch)),
+        || misaligned_access::diagnostic(site, who, address, size),
+    );
     false
 }
 
 #[cold]
-fn report_overrun(chunk: Chunk, row: usize, bytes: u64, tally: &mut Tally) {
+fn report_overrun(chunk: Chunk, row: usize, bytes: u64, observations: &mut Observations) {
     let Event { launch, block, warp, site, mask, address, pattern, .. } = chunk.file.event(row);
     let addresses = chunk.file.addresses(address & 0xff_ffff, pattern, mask);
     let (lane, address) = addresses.max_by_key(|(_, address)| *address).unwrap_or_default();
     let who = Who::new(chunk.launch, block, warp, 1 << lane);
-    tally.add(Key::new(&out_of_bounds::RULE, site, site), Scene::Launch(launch), || {
-        out_of_bounds::shared(site, who, address, bytes)
-    });
+    observations.add(
+        DedupKey::new(&out_of_bounds::RULE, site, site),
+        Origin::Launch(crate::trace::LaunchId(launch)),
+        || out_of_bounds::shared(site, who, address, bytes),
+    );
 }

@@ -13,7 +13,7 @@
 //!
 //! The work is a few passes over the events, each of which skips the files that it does not need:
 //!
-//! 1. `survey` notes which global bytes each launch writes, and between which addresses each of its
+//! 1. `summaries` notes which global bytes each launch writes, and between which addresses each of its
 //!    instructions stays. Meanwhile `twins` replays the shared memory and barriers of each distinct cluster.
 //! 2. `global::inspect` looks closely at the instructions whose ranges overlap something.
 //! 3. `global::contest` replays the launches in which threads do share global bytes.
@@ -22,43 +22,40 @@
 //! alone, so ranges of launches can be analysed apart, as [`Shard`]s, and then [`merge`]d.
 #![forbid(unsafe_code)]
 
-mod access;
-pub mod activity;
 mod bounds;
-mod defect;
-pub mod evidence;
-mod file;
+mod catalogue;
+mod detect;
+mod driver;
 mod findings;
-pub mod fingerprint;
 mod global;
-mod host;
-mod program;
-mod ranges;
+mod order;
 mod replay;
 mod report;
 pub mod rules;
-mod scan;
-mod shard;
-mod signature;
-mod survey;
-mod tensor_map;
-mod twins;
+mod shortcuts;
+pub mod trace;
 
 use std::sync::atomic::AtomicU64;
 
 use warptrace_schema::{Result, Trace};
 
-pub use crate::findings::short_name;
-pub use crate::host::tables;
+pub use crate::driver::shard::{Follower, Shard, merge};
+pub use crate::findings::{Finding, Label, Line, evidence, fingerprint};
+pub use crate::order::assumptions::{self, Assumption, AssumptionSet};
 pub use crate::report::*;
-pub use crate::rules::{Rule, RuleSet};
-pub use crate::shard::{Follower, Shard, merge};
+pub use crate::rules::{Family, Rule, RuleSet, Severity};
+pub use crate::shortcuts::{Shortcut, ShortcutSet};
+pub use crate::trace::{UncheckedKind, activity, host as tables, short_name};
 
 /// What to look for.
 #[derive(Debug, Default)]
 pub struct Options {
     /// The rules to apply.
     pub rules: RuleSet,
+    /// The assumptions that may excuse a conflict. By default all do.
+    pub assumptions: AssumptionSet,
+    /// The shortcuts that may be taken. By default all may. None changes the report.
+    pub shortcuts: ShortcutSet,
     /// Counts the events of the first pass, for a progress bar on another thread.
     pub progress: AtomicU64,
 }

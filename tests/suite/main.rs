@@ -2,6 +2,7 @@
 
 mod archive;
 mod builder;
+mod callbacks;
 mod cases;
 mod command;
 mod damage;
@@ -9,6 +10,8 @@ mod diff;
 mod faults;
 mod feed;
 mod format;
+mod gate;
+mod operands;
 mod random;
 mod recorder;
 mod reference;

@@ -2,9 +2,9 @@
 //! cluster within a launch. One that comes in several parts may be taken for several, which costs only
 //! a replay.
 
-use crate::access::{Class, Global};
-use crate::ranges::{ByteSet, Span, common, unite, unite_sets};
-use crate::scan::File;
+use crate::driver::scan::File;
+use crate::trace::bytes::{ByteSet, Span, common, unite, unite_sets};
+use crate::trace::footprint::{Class, Global};
 
 const LONG: usize = 1 << 10;
 /// Atomics that are scattered over so few bytes soon hit them all, and claim them all at once.

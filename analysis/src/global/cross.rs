@@ -17,19 +17,20 @@ use warptrace_schema::{Launch, Result, volume};
 
 use super::watch::{Log, Suspect, Touch, Write};
 use super::{Contested, Details, Watch};
-use crate::access::Class;
-use crate::defect::{Doubt, Key, Scene, Tally, Who};
-use crate::program::Program;
+use crate::driver::scan::{Chunk, Pass, scan};
+use crate::driver::summarise::{Summaries, clusters};
 use crate::replay::clock::{Epoch, View};
 use crate::replay::pieces::LINE;
 use crate::replay::shadow::Strength;
 use crate::replay::{self, Cluster};
+use crate::rules::{DedupKey, Observations, Origin, Who};
 use crate::rules::{Party, global_race, missing_acquire, missing_release, scope_too_narrow, shared_race};
-use crate::scan::{Chunk, Pass, scan};
-use crate::survey::{Survey, clusters};
+use crate::trace::footprint::Class;
+use crate::trace::program::Program;
+use crate::trace::{LaunchId, unchecked};
 
 /// How many touches of one launch are compared.
-const MOST_TOUCHES: usize = 6 << 20;
+const MAX_TOUCHES: usize = 6 << 20;
 /// How many steps of search each touch pays for. What is left undecided is taken to be ordered.
 const STEPS_PER_TOUCH: i64 = 4000;
 
@@ -42,7 +43,7 @@ struct Replayer<'a> {
 struct Output {
     /// The launches that the file holds, each with the logs of the clusters that ended in it.
     logs: BTreeMap<u32, Vec<Log>>,
-    tally: Tally,
+    observations: Observations,
 }
 
 impl<'a> Pass<'a> for Replayer<'a> {
@@ -62,7 +63,7 @@ impl<'a> Pass<'a> for Replayer<'a> {
         let Some(contested) = self.contested.get(&launch.id) else { return };
         let key = (launch.id, chunk.cluster);
         let logs = output.logs.entry(launch.id).or_default();
-        let relays = self.program.kernel_of(launch).traits.fences && clusters(launch) > 1;
+        let relays = self.program.kernel_of(launch).features.fences && clusters(launch) > 1;
         let new = || {
             Cluster::new(
                 self.program,
@@ -74,7 +75,7 @@ impl<'a> Pass<'a> for Replayer<'a> {
         let mut cluster = open.remove(&key).unwrap_or_else(new);
         cluster.run(chunk, scratch);
         if cluster.is_finished() {
-            let log = cluster.finish(&mut output.tally).map(|watch| watch.log);
+            let log = cluster.finish(&mut output.observations).map(|watch| watch.log);
             logs.extend(log.filter(|log| !log.touches.is_empty() || !log.writes.is_empty()));
         } else {
             open.insert(key, cluster);
@@ -91,53 +92,64 @@ struct Gathered {
 
 pub fn contest(
     program: &Program,
-    survey: &Survey,
+    summaries: &Summaries,
     launches: Range<u32>,
     details: &Details,
-    tally: &mut Tally,
+    observations: &mut Observations,
 ) -> Result<()> {
     let none = Contested::default();
     let launches =
-        launches.filter(|&id| !program.kernel_of(&program.launches[id as usize]).traits.unseen_arrivals);
+        launches.filter(|&id| !program.kernel_of(&program.launches[id as usize]).features.unseen_arrivals);
     let contested = launches.map(|id| {
-        (id, survey.of(id).contested.union(details.get(&id).map_or(&none, |answer| &answer.contested)))
+        (
+            id,
+            summaries
+                .of(id)
+                .contested
+                .union(details.get(&LaunchId(id)).map_or(&none, |answer| &answer.contested)),
+        )
     });
     let contested: BTreeMap<u32, Contested> =
         contested.filter(|(_, contested)| !contested.all.is_empty()).collect();
 
-    let is_cut =
-        |id: u32| survey.of(id).finished_clusters < clusters(&program.launches[id as usize]) && survey.is_cut;
+    let is_cut = |id: u32| {
+        summaries.of(id).finished_clusters < clusters(&program.launches[id as usize]) && summaries.is_cut
+    };
     let mut gathered = BTreeMap::<u32, Gathered>::new();
     let open = scan(
         program,
-        &survey.files(program, contested.keys().copied()),
+        &summaries.files(program, contested.keys().copied()),
         &Replayer { program, contested: &contested },
         |outputs| {
             for (_, output) in outputs {
-                tally.merge(output.tally);
+                observations.merge(output.observations);
                 for (id, logs) in output.logs {
                     let launch = gathered.entry(id).or_default();
                     launch.files += 1;
                     for mut log in logs {
-                        if launch.touches >= MOST_TOUCHES {
+                        if launch.touches >= MAX_TOUCHES {
                             log.dropped += std::mem::take(&mut log.touches).len() as u64;
                         }
                         launch.touches += log.touches.len();
-                        tally.doubt(Doubt::TooManyContested, log.dropped);
+                        observations.caveats.unchecked(
+                            &unchecked::TOO_MANY_ACCESSES,
+                            LaunchId(id),
+                            log.dropped,
+                        );
                         launch.logs.push(log);
                     }
                 }
             }
             let whole: Vec<_> =
-                gathered.extract_if(.., |&id, launch| launch.files >= survey.of(id).files.len()).collect();
+                gathered.extract_if(.., |&id, launch| launch.files >= summaries.of(id).files.len()).collect();
             let found = whole.into_par_iter().map(|(id, launch)| {
                 compare(program, &program.launches[id as usize], is_cut(id), launch.logs)
             });
-            found.collect::<Vec<_>>().into_iter().for_each(|found| tally.merge(found));
+            found.collect::<Vec<_>>().into_iter().for_each(|found| observations.merge(found));
         },
     )?;
     // A cluster that never finished is compared with no other, so its suspects stay open.
-    open.into_iter().flat_map(FxHashMap::into_values).for_each(|cluster| drop(cluster.finish(tally)));
+    open.into_iter().flat_map(FxHashMap::into_values).for_each(|cluster| drop(cluster.finish(observations)));
     Ok(())
 }
 
@@ -161,7 +173,7 @@ struct Comparison<'a> {
     releases: FxHashMap<u64, Vec<(&'a Write, &'a Log)>>,
 }
 
-fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>) -> Tally {
+fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>) -> Observations {
     logs.par_iter_mut().for_each(|log| log.writes.sort_by_key(|write| write.address));
     let suspects: Vec<_> = logs.iter_mut().map(|log| std::mem::take(&mut log.suspects)).collect();
     let mut releases = FxHashMap::<_, Vec<_>>::default();
@@ -171,7 +183,7 @@ fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>)
         }
     }
     releases.values_mut().for_each(|writes| writes.sort_by_key(|(write, log)| (write.ticket, log.cluster)));
-    let fences = program.kernel_of(launch).traits.fences || !releases.is_empty();
+    let fences = program.kernel_of(launch).features.fences || !releases.is_empty();
     let comparison = Comparison { launch, fences, is_cut, releases };
 
     // Whatever is ordered after a touch has seen a later ticket, so this order never goes against it.
@@ -181,13 +193,13 @@ fn compare(program: &Program, launch: &Launch, is_cut: bool, mut logs: Vec<Log>)
         .collect();
     touches.par_sort_by_key(|placed| (placed.line, placed.seen, placed.cluster));
     let lines = touches.par_chunk_by(|a, b| a.line == b.line);
-    let found = lines.fold(Tally::default, |mut tally, line| {
-        comparison.line(line, &mut tally);
-        tally
+    let found = lines.fold(Observations::default, |mut observations, line| {
+        comparison.line(line, &mut observations);
+        observations
     });
     let judged =
         suspects.into_par_iter().zip(&logs).map(|(suspects, log)| comparison.suspects(suspects, log));
-    found.chain(judged).reduce(Tally::default, |mut all, more| {
+    found.chain(judged).reduce(Observations::default, |mut all, more| {
         all.merge(more);
         all
     })
@@ -242,7 +254,7 @@ fn frontier<'a>(view: &'a View, log: &'a Log) -> impl Iterator<Item = (u64, u32)
 }
 
 impl Comparison<'_> {
-    fn line(&self, touches: &[Placed], tally: &mut Tally) {
+    fn line(&self, touches: &[Placed], observations: &mut Observations) {
         // Weak reads; writes; strong reads; strong writes. Each with the bytes that no write has touched since.
         let (mut kept, mut steps) = (<[Vec<(Placed, u128)>; 4]>::default(), 0);
         for &new in touches {
@@ -263,7 +275,7 @@ impl Comparison<'_> {
                                     || self.ordered(new, *old, common, &mut steps) == Some(false) =>
                             {
                                 reported.push(site);
-                                self.report(*old, new, common, tally);
+                                self.report(*old, new, common, observations);
                             }
                             Some(_) => {}
                             None => undecided = true,
@@ -280,25 +292,31 @@ impl Comparison<'_> {
                 if class == Class::Write {
                     list.retain(|(_, left)| *left != 0);
                 }
-                tally.doubt(Doubt::AssumedOrder, undecided.into());
+                observations.caveats.unchecked(
+                    &unchecked::SEARCH_TOO_LONG,
+                    LaunchId::of(self.launch),
+                    undecided.into(),
+                );
             }
             kept[class as usize].push((new, bytes));
         }
     }
 
-    fn suspects(&self, suspects: Vec<Suspect>, log: &Log) -> Tally {
-        let (mut tally, mut steps) = (Tally::default(), 0);
-        tally.doubt(Doubt::AssumedOrder, log.unjudged);
+    fn suspects(&self, suspects: Vec<Suspect>, log: &Log) -> Observations {
+        let (mut observations, mut steps) = (Observations::default(), 0);
+        observations.caveats.unchecked(&unchecked::SEARCH_TOO_LONG, LaunchId::of(self.launch), log.unjudged);
         for Suspect { touches, bytes, found } in suspects {
             let [first, second] = touches.each_ref().map(|touch| Placed::new(touch, log));
             steps = steps.max(0) + STEPS_PER_TOUCH;
             match self.ordered(first, second, bytes, &mut steps) {
                 Some(true) => {}
-                Some(false) => tally.merge(found),
-                None => tally.doubt(Doubt::AssumedOrder, 1),
+                Some(false) => observations.merge(found),
+                None => {
+                    observations.caveats.unchecked(&unchecked::SEARCH_TOO_LONG, LaunchId::of(self.launch), 1)
+                }
             }
         }
-        tally
+        observations
     }
 
     /// Whether `first` happens before `second`; nothing if that cannot be told.
@@ -356,7 +374,7 @@ impl Comparison<'_> {
 
     /// Looks for a flag that was meant to order the two, and names what it lacks.
     #[cold]
-    fn report(&self, a: Placed, b: Placed, bytes: u128, tally: &mut Tally) {
+    fn report(&self, a: Placed, b: Placed, bytes: u128, observations: &mut Observations) {
         let meant = |first: Placed, second: Placed| {
             let (epoch, mut seen) = (first.touch.epoch(bytes), second.touch.clock.seen.times());
             seen.find_map(|(index, ticket)| {
@@ -386,24 +404,24 @@ impl Comparison<'_> {
         let flag = flag.filter(|_| !both_strong);
         let rule = flag
             .map_or(if both_strong { &scope_too_narrow::RULE } else { &global_race::RULE }, |flag| flag.0);
-        tally.add(
-            Key::new(rule, a.touch.access.site, b.touch.access.site),
-            Scene::Launch(self.launch.id),
+        observations.add(
+            DedupKey::new(rule, a.touch.access.site, b.touch.access.site),
+            Origin::Launch(LaunchId::of(self.launch)),
             || {
                 let (first, second) = (first.party(self.launch, bytes), second.party(self.launch, bytes));
-                let defect = match flag {
+                let diagnostic = match flag {
                     None if both_strong => scope_too_narrow::accesses(first, second),
-                    None if first.writes => shared_race::defect(first, second),
-                    None => shared_race::defect(second, first),
+                    None if first.writes => shared_race::diagnostic(first, second),
+                    None => shared_race::diagnostic(second, first),
                     Some((_, write, read)) if rule == &missing_release::RULE => {
-                        missing_release::defect(first, second, write, read)
+                        missing_release::diagnostic(first, second, write, read)
                     }
                     Some((_, write, read)) if rule == &missing_acquire::RULE => {
-                        missing_acquire::defect(first, second, write, read)
+                        missing_acquire::diagnostic(first, second, write, read)
                     }
                     Some((_, write, read)) => scope_too_narrow::flag(first, second, write, read),
                 };
-                defect.at(a.touch.line * LINE + u64::from(bytes.trailing_zeros()))
+                diagnostic.at(a.touch.line * LINE + u64::from(bytes.trailing_zeros()))
             },
         );
     }

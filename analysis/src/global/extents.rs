@@ -5,13 +5,14 @@ use warptrace_schema::Kind;
 
 use super::in_place::{Loads, Unfinished};
 use super::{Claims, HeapCall};
-use crate::access::{Class, Global, Shape};
 use crate::bounds::is_aligned;
-use crate::defect::Tally;
-use crate::program::{Program, SiteId};
-use crate::ranges::Span;
-use crate::replay::silent::{self, ENTRY};
-use crate::scan::Chunk;
+use crate::driver::scan::Chunk;
+use crate::order::host::dependent_launch::EarlyPart;
+use crate::replay::silent;
+use crate::rules::Observations;
+use crate::trace::bytes::Span;
+use crate::trace::footprint::{Class, Global, Shape};
+use crate::trace::program::{Program, SiteId};
 
 /// Between which addresses an instruction stays in one launch.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -76,39 +77,41 @@ fn extent_of<'a>(extents: &'a mut Vec<Extent>, slots: &mut [u32], new: Extent) -
 }
 
 impl Adder {
-    pub fn add(&mut self, program: &Program, chunk: Chunk, unfinished: &mut Unfinished, tally: &mut Tally) {
+    pub fn add(
+        &mut self,
+        program: &Program,
+        chunk: Chunk,
+        unfinished: &mut Unfinished,
+        observations: &mut Observations,
+    ) {
         use Kind::*;
         let (file, Self { sums, slots, steps, writes, loads, cluster }) = (chunk.file, self);
         if slots.len() < program.site_limit() {
             *slots = vec![0; program.site_limit()];
         }
-        let waits = program.kernel_of(chunk.launch).traits.grid_wait;
-        let may_start_early = chunk.launch.programmatic || chunk.launch.node != 0;
         for rows in chunk.warps() {
             let (first, last) = (file.event(rows.start), file.event(rows.end - 1));
             let warp = (chunk.launch.id, first.block, first.warp);
             if first.kind != BlockEnter {
                 unfinished.resume(warp, loads);
             }
-            // After a barrier, another thread's `griddepcontrol.wait` may cover this one.
-            let mut early = may_start_early && (!waits || first.kind == BlockEnter);
+            let mut early_part = EarlyPart::new(program, chunk, first);
             for (row, kind) in file.kinds(rows) {
                 if !Global::may_be_in(kind) {
                     match kind {
-                        BarrierSync | MbarrierWait | ClusterWait => early &= !waits,
                         Malloc | Free => sums.heap.extend(HeapCall::of(file, &file.event(row))),
-                        _ => {}
+                        _ => early_part.pass(kind),
                     }
                     continue;
                 }
                 let event = file.event(row);
                 let Some(operand) = Global::of(program, &event) else { continue };
                 if kind.is_global_access() {
-                    is_aligned(chunk, row, (event.address, event.pattern, event.size), tally);
+                    is_aligned(chunk, row, (event.address, event.pattern, event.size), observations);
                 } else if kind == CopyAsync {
-                    is_aligned(chunk, row, (event.address2, event.pattern2, event.size), tally);
+                    is_aligned(chunk, row, (event.address2, event.pattern2, event.size), observations);
                 }
-                early = early && !(waits && steps.between(program, first.site | ENTRY, event.site).grid_wait);
+                let early = early_part.includes(program, steps, &event);
                 let (site, class, by_lanes) = (event.site, operand.class, operand.shape == Shape::Lanes);
                 let new = Extent { site, class, hull: Span::NONE, early, in_place: true };
                 let extent = extent_of(&mut sums.extents, slots, new);

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use warptrace_schema::{Event, Kind};
 
-use crate::program::{Program, SiteId};
-use crate::ranges::Span;
-use crate::scan::File;
+use crate::driver::scan::File;
+use crate::trace::bytes::Span;
+use crate::trace::program::{Program, SiteId};
 
 /// An access this near past the end of a block is taken to be meant for it.
 const MARGIN: u64 = 64;

@@ -3,12 +3,12 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::access::Global;
-use crate::program::SiteId;
-use crate::scan::{File, mix};
+use crate::driver::scan::{File, mix};
+use crate::trace::footprint::Global;
+use crate::trace::program::SiteId;
 
 /// So many loads of a warp may wait for their stores.
-const MOST_WAITING: usize = 64;
+const MAX_WAITING: usize = 64;
 
 /// A warp's launch, block and index.
 pub type WarpId = (u32, u32, u32);
@@ -29,7 +29,7 @@ impl Loads {
     /// Says whether there was room for it.
     #[inline]
     pub fn add(&mut self, file: &File, operand: &Global, site: SiteId) -> bool {
-        let has_room = self.0.len() < MOST_WAITING;
+        let has_room = self.0.len() < MAX_WAITING;
         self.0.extend(has_room.then(|| (bytes(file, operand), site)));
         has_room
     }

@@ -7,14 +7,15 @@ use warptrace_schema::{Event, Launch, Result};
 
 use super::heap::{Heap, Verdict};
 use super::{Claims, Contested};
-use crate::access::{Class, Global};
-use crate::defect::{At, Doubt, Key, Scene, Tally, Who};
-use crate::host::Neighbourhood;
-use crate::program::{Program, SiteId};
-use crate::ranges::{ByteMap, ByteSet, Span, gaps, unite};
+use crate::driver::scan::{Chunk, Pass, scan};
+use crate::driver::summarise::Summaries;
+use crate::rules::host::memory::Neighbourhood;
+use crate::rules::{At, DedupKey, Observations, Origin, Who};
 use crate::rules::{out_of_bounds, uninitialised_global_read, use_after_free};
-use crate::scan::{Chunk, Pass, scan};
-use crate::survey::Survey;
+use crate::trace::bytes::{ByteMap, ByteSet, Span, gaps, unite};
+use crate::trace::footprint::{Class, Global};
+use crate::trace::program::{Program, SiteId};
+use crate::trace::{LaunchId, unchecked};
 
 /// What is wanted of one instruction in one launch.
 #[derive(Default)]
@@ -31,15 +32,15 @@ pub struct Question {
 
 /// By launch and site.
 #[derive(Default)]
-pub struct Questions(BTreeMap<u32, BTreeMap<SiteId, Question>>);
+pub struct Questions(BTreeMap<LaunchId, BTreeMap<SiteId, Question>>);
 
 impl Questions {
     /// Asks about the instructions of each launch whose extents overlap. Plain writes among themselves
     /// have been answered for already. The search for uninitialised reads asks about all.
-    pub fn of(program: &Program, survey: &Survey) -> Self {
+    pub fn of(program: &Program, summaries: &Summaries) -> Self {
         let all = program.wants(&uninitialised_global_read::RULE);
         let mut questions = Self::default();
-        for (summary, launch) in survey.launches.iter().zip(survey.ids()) {
+        for (summary, launch) in summaries.launches.iter().zip(summaries.ids().map(LaunchId)) {
             let extents = summary.extents.iter().filter(|extent| all || !extent.in_place);
             let of_class = |class: Class| extents.clone().filter(move |extent| extent.class == class);
             let hulls =
@@ -56,7 +57,7 @@ impl Questions {
         questions
     }
 
-    pub fn about(&mut self, launch: u32, site: SiteId) -> &mut Question {
+    pub fn about(&mut self, launch: LaunchId, site: SiteId) -> &mut Question {
         self.0.entry(launch).or_default().entry(site).or_default()
     }
 }
@@ -69,7 +70,7 @@ pub struct Answer {
 }
 
 /// By launch.
-pub type Details = BTreeMap<u32, Answer>;
+pub type Details = BTreeMap<LaunchId, Answer>;
 
 /// An answer in the making.
 #[derive(Default)]
@@ -105,7 +106,7 @@ struct Inspector<'a> {
 impl<'a> Pass<'a> for Inspector<'a> {
     type Series = ();
     type Scratch = (Vec<Global>, Claims);
-    type Output = (BTreeMap<u32, Draft>, Tally);
+    type Output = (BTreeMap<LaunchId, Draft>, Observations);
 
     fn chunk(
         &self,
@@ -113,12 +114,12 @@ impl<'a> Pass<'a> for Inspector<'a> {
         (operands, cluster): &mut Self::Scratch,
         chunk: Chunk,
         _: &Launch,
-        (drafts, tally): &mut Self::Output,
+        (drafts, observations): &mut Self::Output,
     ) {
-        let Some(questions) = self.questions.0.get(&chunk.launch.id) else { return };
+        let Some(questions) = self.questions.0.get(&LaunchId::of(chunk.launch)) else { return };
         let file = chunk.file;
         let (draft, follows_writes) = (
-            drafts.entry(chunk.launch.id).or_default(),
+            drafts.entry(LaunchId::of(chunk.launch)).or_default(),
             questions.values().any(|question| question.first_reads),
         );
         for rows in chunk.warps() {
@@ -148,7 +149,7 @@ impl<'a> Pass<'a> for Inspector<'a> {
                 if let Some(around) =
                     question.bounds.as_ref().filter(|around| !around.holds(operand.hull(file)))
                 {
-                    self.check_bounds(chunk, &file.event(row), &operand, around, tally);
+                    self.check_bounds(chunk, &file.event(row), &operand, around, observations);
                 }
             }
             cluster.add_warp(file, operands);
@@ -171,11 +172,11 @@ impl Inspector<'_> {
         event: &Event,
         operand: &Global,
         around: &Neighbourhood,
-        tally: &mut Tally,
+        observations: &mut Observations,
     ) {
         let mut strays = Vec::new();
         operand.spans(chunk.file, |span| strays.extend(around.outside(span)));
-        let (site, scene) = (At::Site(event.site), Scene::Launch(event.launch));
+        let (site, origin) = (At::Site(event.site), Origin::Launch(LaunchId(event.launch)));
         let mut unknown = false;
         for stray in strays {
             // Lanes that follow one another may be in neighbouring blocks of the heap.
@@ -202,8 +203,8 @@ impl Inspector<'_> {
                 match self.heap.judge(chunk.launch.process, stray, now) {
                     Verdict::Live => continue,
                     Verdict::Freed(block) => {
-                        tally.add(Key::new(&use_after_free::RULE, site, site), scene, || {
-                            use_after_free::defect(
+                        observations.add(DedupKey::new(&use_after_free::RULE, site, site), origin, || {
+                            use_after_free::diagnostic(
                                 site,
                                 actor(),
                                 stray,
@@ -214,11 +215,11 @@ impl Inspector<'_> {
                         })
                     }
                     Verdict::Beyond(block) => {
-                        tally.add(Key::new(&out_of_bounds::RULE, site, site), scene, || {
+                        observations.add(DedupKey::new(&out_of_bounds::RULE, site, site), origin, || {
                             out_of_bounds::global(site, actor(), stray, Some((block.span, block.made.into())))
                         })
                     }
-                    Verdict::Elsewhere if around.report(site, scene, stray, actor, tally) => {}
+                    Verdict::Elsewhere if around.report(site, origin, stray, actor, observations) => {}
                     Verdict::Elsewhere => {
                         unknown = true;
                         continue;
@@ -227,39 +228,45 @@ impl Inspector<'_> {
                 return;
             }
         }
-        tally.doubt(Doubt::UnknownMemory, unknown.into());
+        observations.caveats.unchecked(&unchecked::UNKNOWN_MEMORY, site, unknown.into());
     }
 }
 
 pub fn inspect(
     program: &Program,
-    survey: &Survey,
+    summaries: &Summaries,
     questions: &Questions,
-    tally: &mut Tally,
+    observations: &mut Observations,
 ) -> Result<Details> {
-    let inspector = Inspector { program, questions, heap: Heap::new(program, &survey.heap) };
-    let (mut drafts, mut details) = (BTreeMap::<u32, Draft>::new(), Details::new());
-    scan(program, &survey.files(program, questions.0.keys().copied()), &inspector, |outputs| {
-        for (_, (shares, found)) in outputs {
-            tally.merge(found);
-            for (launch, share) in shares {
-                let draft = drafts.entry(launch).or_default();
-                draft.files += 1;
-                draft.claims.append(share.claims);
-                share
-                    .spans
-                    .into_iter()
-                    .for_each(|(key, spans)| draft.spans.entry(key).or_default().extend(spans));
+    let inspector = Inspector { program, questions, heap: Heap::new(program, &summaries.heap) };
+    let (mut drafts, mut details) = (BTreeMap::<LaunchId, Draft>::new(), Details::new());
+    scan(
+        program,
+        &summaries.files(program, questions.0.keys().map(|launch| launch.0)),
+        &inspector,
+        |outputs| {
+            for (_, (shares, found)) in outputs {
+                observations.merge(found);
+                for (launch, share) in shares {
+                    let draft = drafts.entry(launch).or_default();
+                    draft.files += 1;
+                    draft.claims.append(share.claims);
+                    share
+                        .spans
+                        .into_iter()
+                        .for_each(|(key, spans)| draft.spans.entry(key).or_default().extend(spans));
+                }
             }
-        }
-        let whole = drafts.extract_if(.., |&launch, draft| draft.files >= survey.of(launch).files.len());
-        details.par_extend(
-            whole.collect::<Vec<_>>().into_par_iter().map(|(launch, draft)| (launch, draft.finish())),
-        );
-        drafts.par_iter_mut().for_each(|(_, draft)| {
-            draft.claims.tidy();
-            draft.merge_spans();
-        });
-    })?;
+            let whole =
+                drafts.extract_if(.., |&launch, draft| draft.files >= summaries.of(launch.0).files.len());
+            details.par_extend(
+                whole.collect::<Vec<_>>().into_par_iter().map(|(launch, draft)| (launch, draft.finish())),
+            );
+            drafts.par_iter_mut().for_each(|(_, draft)| {
+                draft.claims.tidy();
+                draft.merge_spans();
+            });
+        },
+    )?;
     Ok(details)
 }

@@ -7,19 +7,19 @@ use warptrace_sass::Scope;
 use warptrace_schema::{Event, lanes};
 
 use super::Contested;
-use crate::defect::Tally;
-use crate::program::{Program, SiteId};
-use crate::ranges::{ByteSet, Span};
 use crate::replay::clock::{Actor, Clock, Epoch};
 use crate::replay::flags::Reading;
 use crate::replay::pieces::{LINE, Piece};
 use crate::replay::shadow::{Access, Agent, Conflict, Entry, Strength};
 use crate::replay::warp::Past;
+use crate::rules::Observations;
+use crate::trace::bytes::{ByteSet, Span};
+use crate::trace::program::{Program, SiteId};
 
-const MOST_LOCATIONS: usize = 1 << 10;
-const MOST_WRITES: usize = 1 << 14;
-const MOST_SUSPECTS: usize = 1 << 8;
-const MOST_TOUCHES: usize = 1 << 20;
+const MAX_LOCATIONS: usize = 1 << 10;
+const MAX_WRITES: usize = 1 << 14;
+const MAX_SUSPECTS: usize = 1 << 8;
+const MAX_TOUCHES: usize = 1 << 20;
 /// So many touches between two barriers are left as they are.
 const FEW_TOUCHES: usize = 1 << 7;
 
@@ -79,7 +79,7 @@ pub struct Suspect {
     pub touches: [Touch; 2],
     pub bytes: u128,
     /// The finding, should they race.
-    pub found: Tally,
+    pub found: Observations,
 }
 
 #[derive(Default)]
@@ -159,7 +159,7 @@ impl<'a> Watch<'a> {
                 .filter(|old| (old.piece, old.lanes) == (piece, lanes) && Arc::ptr_eq(&old.clock, clock))
             {
                 *old = touch;
-            } else if touches.len() < MOST_TOUCHES {
+            } else if touches.len() < MAX_TOUCHES {
                 self.latest.insert((line, access.site, access.actor), touches.len());
                 touches.push(touch);
             } else {
@@ -210,7 +210,7 @@ impl<'a> Watch<'a> {
             return;
         }
         self.latest.clear();
-        self.log.overflowed |= self.log.writes.len() >= MOST_WRITES;
+        self.log.overflowed |= self.log.writes.len() >= MAX_WRITES;
         if !self.log.overflowed {
             let (number, narrow) = (self.log.writes.len() as u32, scope < Scope::Gpu);
             self.log.writes.push(Write {
@@ -232,7 +232,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Keeps a conflict for the comparison between clusters, if there is room.
-    pub fn suspect(&mut self, conflict: &Conflict, clock: &Arc<Clock>, found: Tally) {
+    pub fn suspect(&mut self, conflict: &Conflict, clock: &Arc<Clock>, found: Observations) {
         let (line, bytes) = (conflict.address / LINE, 1 << (conflict.address % LINE));
         let touch = |entry: Entry, lanes, clock| Touch {
             line,
@@ -247,7 +247,7 @@ impl<'a> Watch<'a> {
             touch(conflict.old, conflict.old_lanes, Arc::default()),
             touch(conflict.new, conflict.new_lanes, clock.clone()),
         ];
-        if self.log.suspects.len() < MOST_SUSPECTS {
+        if self.log.suspects.len() < MAX_SUSPECTS {
             self.log.suspects.push(Suspect { touches, bytes, found });
         } else {
             self.log.unjudged += 1;
@@ -259,7 +259,7 @@ impl<'a> Watch<'a> {
         let (address, narrow, locations) = (read.address, read.scope < Scope::Gpu, &mut self.log.locations);
         if !self.follows {
             return None;
-        } else if locations.len() >= MOST_LOCATIONS && !self.locations.contains_key(&(address, narrow)) {
+        } else if locations.len() >= MAX_LOCATIONS && !self.locations.contains_key(&(address, narrow)) {
             self.log.overflowed = true;
             return None;
         }

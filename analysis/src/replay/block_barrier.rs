@@ -9,9 +9,9 @@ use warptrace_schema::{Event, Kind, flags};
 
 use super::Cluster;
 use super::clock::Clock;
-use crate::defect::Key;
-use crate::program::SiteId;
+use crate::rules::DedupKey;
 use crate::rules::{Family, bad_syncwarp_mask, barrier_count_mismatch, divergent_barrier};
+use crate::trace::program::SiteId;
 
 #[derive(Clone, Copy)]
 pub struct Member {
@@ -55,9 +55,9 @@ impl Cluster<'_> {
     pub(super) fn syncwarp(&mut self, w: usize, event: &Event) {
         let strangers = event.mask & !event.value;
         if strangers != 0 {
-            let key = Key::new(&bad_syncwarp_mask::RULE, event.site, event.site);
+            let key = DedupKey::new(&bad_syncwarp_mask::RULE, event.site, event.site);
             self.report(key, |this| {
-                bad_syncwarp_mask::defect(event.site, this.who(w, strangers), event.value)
+                bad_syncwarp_mask::diagnostic(event.site, this.who(w, strangers), event.value)
             });
         }
         let (warp, lanes) = (&mut self.warps[w], event.mask & event.value);
@@ -118,8 +118,8 @@ impl Cluster<'_> {
                 (event.site, self.who(w, 0), threads(event.value)),
                 (first.site, self.who(first.w, 0), count),
             ];
-            let key = Key::new(&barrier_count_mismatch::RULE, event.site, first.site);
-            self.report(key, |_| barrier_count_mismatch::defect(event.barrier, counts));
+            let key = DedupKey::new(&barrier_count_mismatch::RULE, event.site, first.site);
+            self.report(key, |_| barrier_count_mismatch::diagnostic(event.barrier, counts));
         }
         self.recount(w, index);
     }
@@ -242,7 +242,7 @@ impl Cluster<'_> {
     }
 
     pub(super) fn judge_divergence(&mut self) {
-        let races = self.tally.defects.keys().any(|key| key.rule.family == Family::Race);
+        let races = self.observations.diagnostics.keys().any(|key| key.rule.family == Family::Race);
         for rank in 0..self.blocks.len() {
             // `barrier.sync` may pair up as it likes, and without lines a barrier may just be duplicated.
             let certain = |member: &Member| member.aligned && self.program.site(member.site).row.line != 0;
@@ -250,8 +250,8 @@ impl Cluster<'_> {
                 self.blocks[rank].skew.filter(|(a, b)| races || (certain(a) && certain(b)))
             {
                 let sides = [behind, ahead].map(|member| (member.site, self.who(member.w, member.lanes)));
-                self.report(Key::new(&divergent_barrier::RULE, behind.site, ahead.site), |_| {
-                    divergent_barrier::defect(sides)
+                self.report(DedupKey::new(&divergent_barrier::RULE, behind.site, ahead.site), |_| {
+                    divergent_barrier::diagnostic(sides)
                 });
             }
         }

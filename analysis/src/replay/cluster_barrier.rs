@@ -6,9 +6,9 @@ use warptrace_schema::{Event, lanes};
 
 use super::Cluster;
 use super::clock::{Clock, Epoch};
-use crate::defect::Key;
-use crate::program::SiteId;
+use crate::rules::DedupKey;
 use crate::rules::{peer_exited, peer_not_started};
+use crate::trace::program::SiteId;
 
 /// The latest use of another block's shared memory by one actor from one site.
 struct Visit {
@@ -89,8 +89,10 @@ impl Cluster<'_> {
                 self.warps[w].known(event.mask, Epoch { actor: peer as u32, lanes: u32::MAX, time: 1 }) != 0
             };
             if !self.warps_of(rank).any(started) {
-                let key = Key::new(&peer_not_started::RULE, event.site, event.site);
-                self.report(key, |this| peer_not_started::defect(event.site, this.who(w, event.mask), rank));
+                let key = DedupKey::new(&peer_not_started::RULE, event.site, event.site);
+                self.report(key, |this| {
+                    peer_not_started::diagnostic(event.site, this.who(w, event.mask), rank)
+                });
             }
         }
     }
@@ -109,8 +111,8 @@ impl Cluster<'_> {
                 self.warps[warps.start].last[0].1 & !super::silent::ENTRY,
             );
             for &Visit { rank, site, w, .. } in visits.iter().filter(|visit| known.known(visit.over) == 0) {
-                self.report(Key::new(&peer_exited::RULE, site, site), |this| {
-                    peer_exited::defect(site, this.who(w, 0), rank, exit)
+                self.report(DedupKey::new(&peer_exited::RULE, site, site), |this| {
+                    peer_exited::diagnostic(site, this.who(w, 0), rank, exit)
                 });
             }
         }

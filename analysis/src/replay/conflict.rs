@@ -3,7 +3,7 @@
 use super::Cluster;
 use super::clock::Epoch;
 use super::shadow::{Agent, Conflict, Entry, SHARED, Strength};
-use crate::defect::Key;
+use crate::rules::DedupKey;
 use crate::rules::read_before_copy_completes::Cause;
 use crate::rules::{self, Party};
 
@@ -17,9 +17,9 @@ impl Cluster<'_> {
             self.watch.as_ref().and_then(|watch| clocks.find(|clock| watch.may_be_relayed(clock))).cloned();
         drop(clocks);
         let Some(clock) = relayed else { return self.report_conflict(conflict) };
-        let others = std::mem::take(&mut self.tally);
+        let others = std::mem::take(&mut self.observations);
         self.report_conflict(conflict);
-        let found = std::mem::replace(&mut self.tally, others);
+        let found = std::mem::replace(&mut self.observations, others);
         if let Some(watch) = &mut self.watch {
             watch.suspect(&conflict, &clock, found);
         }
@@ -70,28 +70,28 @@ impl Cluster<'_> {
             &rules::stage_refilled_while_read::RULE
         };
 
-        self.report_any(Key::new(rule, old.access.site, new.access.site), |this| {
+        self.report_any(DedupKey::new(rule, old.access.site, new.access.site), |this| {
             let (first, second) = (party(this, &lead, lead_lanes), party(this, &other, other_lanes));
-            let defect = if rule == &rules::missing_proxy_fence::RULE {
-                rules::missing_proxy_fence::defect(first, second)
+            let diagnostic = if rule == &rules::missing_proxy_fence::RULE {
+                rules::missing_proxy_fence::diagnostic(first, second)
             } else if rule == &rules::scope_too_narrow::RULE {
                 rules::scope_too_narrow::accesses(first, second)
             } else if threads {
-                rules::shared_race::defect(first, second)
+                rules::shared_race::diagnostic(first, second)
             } else if rule == &rules::source_changed_in_flight::RULE {
-                rules::source_changed_in_flight::defect(first, second, in_flight)
+                rules::source_changed_in_flight::diagnostic(first, second, in_flight)
             } else if rule == &rules::write_before_copy_completes::RULE {
-                rules::write_before_copy_completes::defect(first, second, in_flight)
+                rules::write_before_copy_completes::diagnostic(first, second, in_flight)
             } else if rule == &rules::read_before_copy_completes::RULE {
-                rules::read_before_copy_completes::defect(
+                rules::read_before_copy_completes::diagnostic(
                     first,
                     second,
                     this.why_incomplete(&lead, lead_lanes, in_flight),
                 )
             } else {
-                rules::stage_refilled_while_read::defect(first, second)
+                rules::stage_refilled_while_read::diagnostic(first, second)
             };
-            defect.at(address)
+            diagnostic.at(address)
         });
     }
 

@@ -7,9 +7,9 @@ use super::clock::{Actor, Epoch};
 use super::pieces::LINE;
 use super::shadow::{Access, Agent, SHARED, Strength};
 use super::{Cluster, Context};
-use crate::defect::Doubt;
-use crate::ranges::Span;
-use crate::scan::{File, mix};
+use crate::driver::scan::{File, mix};
+use crate::trace::bytes::Span;
+use crate::trace::unchecked;
 
 /// Copies of the same source to the same place write the same values.
 fn digest(file: &File, event: &Event) -> u16 {
@@ -52,7 +52,7 @@ impl Cluster<'_> {
         queues.copies.latest = time;
         let copier = queues.copier;
         let read = self.async_access(w, event, Agent::Copy, copier, time);
-        self.tally.async_operations += 1;
+        self.observations.async_operations += 1;
         if self.watch.is_some() {
             return self.touch_global(context, w, event, read);
         }
@@ -95,10 +95,10 @@ impl Cluster<'_> {
         };
         let footprint = bytes.filter(|_| tile.flatten().is_none_or(|tile| tile.is_dense()));
         if footprint.is_none() {
-            self.doubt(Doubt::UnknownFootprints);
+            self.doubt(&unchecked::UNKNOWN_FOOTPRINT);
             self.memory.lose_track();
         }
-        self.tally.async_operations += u64::from(footprint.is_some());
+        self.observations.async_operations += u64::from(footprint.is_some());
 
         let clock = self.warps[w].released(event.mask);
         let home = event.barrier >> 24;
@@ -150,7 +150,7 @@ impl Cluster<'_> {
         (queues.stores.latest, queues.last_store) = (time, Some(event.site));
         let (reader, writer) = (queues.read, queues.written);
         let read = self.async_access(w, event, Agent::Bulk, reader, time);
-        self.tally.async_operations += 1;
+        self.observations.async_operations += 1;
         if self.watch.is_some() {
             let strength = if event.kind == Kind::BulkReduce { Strength::Strong } else { Strength::Weak };
             self.touch_global(context, w, event, Access { actor: writer, writes: true, strength, ..read });

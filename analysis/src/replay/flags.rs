@@ -15,9 +15,9 @@ use super::clock::Clock;
 
 /// Stands for the device heap, which orders a `free` before a `malloc` that returns the same memory.
 pub const HEAP: u64 = 1;
-/// Stands for all addresses past the first `MOST_FLAGS`. Every strong read acquires it.
+/// Stands for all addresses past the first `MAX_FLAGS`. Every strong read acquires it.
 const ANY: u64 = 0;
-const MOST_FLAGS: usize = 1 << 16;
+const MAX_FLAGS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Flags(FxHashMap<u64, Arc<Clock>>);
@@ -64,7 +64,7 @@ impl Cluster<'_> {
 
     /// Whether strong accesses can order anything, or must be logged.
     pub(super) fn follows_flags(&self) -> bool {
-        self.traits.fences || self.watch.is_some()
+        self.features.fences || self.watch.is_some()
     }
 
     pub(super) fn strong_write(&mut self, w: usize, event: &Event, lanes: u32, address: u64, scope: Scope) {
@@ -77,8 +77,7 @@ impl Cluster<'_> {
                 continue;
             }
             let flags = &mut self.flags.0;
-            let address =
-                if flags.len() < MOST_FLAGS || flags.contains_key(&address) { address } else { ANY };
+            let address = if flags.len() < MAX_FLAGS || flags.contains_key(&address) { address } else { ANY };
             let released = flags.entry(address).or_insert_with(|| clock.clone());
             if !Arc::ptr_eq(released, clock) {
                 Arc::make_mut(released).join(clock);

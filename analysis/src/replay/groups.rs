@@ -7,13 +7,13 @@ use warptrace_schema::{Event, lanes};
 
 use super::Cluster;
 use super::clock::{Actor, Epoch};
-use crate::defect::Key;
-use crate::program::SiteId;
+use crate::driver::scan::mix;
+use crate::rules::DedupKey;
 use crate::rules::exit_before_store_completes;
-use crate::scan::mix;
+use crate::trace::program::SiteId;
 
 /// More groups than any wait can leave pending.
-const MOST_GROUPS: usize = 512;
+const MAX_GROUPS: usize = 512;
 
 /// The groups that a warp's lanes have committed: their lanes, and the time of their last operation.
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub struct Queues {
 
 impl Groups {
     pub fn commit(&mut self, lanes: u32) {
-        if self.committed.len() == MOST_GROUPS {
+        if self.committed.len() == MAX_GROUPS {
             self.committed.pop_front();
         }
         self.committed.push_back((lanes, self.latest));
@@ -93,7 +93,7 @@ impl Cluster<'_> {
         if self.warps[w].queues.is_none() {
             let copier = self.new_actor();
             let [read, written] =
-                [(); 2].map(|()| if self.traits.proxy_reads { self.new_actor() } else { copier });
+                [(); 2].map(|()| if self.features.proxy_reads { self.new_actor() } else { copier });
             let (copies, stores) = Default::default();
             self.warps[w].queues = Some(
                 Queues {
@@ -154,8 +154,8 @@ impl Cluster<'_> {
             };
             if self.everything(block).order.whole(queues.read) < queues.stores.latest {
                 let wait = queues.last_wait.map(|wait| wait.site);
-                let key = Key::new(&exit_before_store_completes::RULE, site, site);
-                self.report(key, |this| exit_before_store_completes::defect(site, this.who(w, 0), wait));
+                let key = DedupKey::new(&exit_before_store_completes::RULE, site, site);
+                self.report(key, |this| exit_before_store_completes::diagnostic(site, this.who(w, 0), wait));
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use super::Cluster;
 use super::silent::ENTRY;
-use crate::defect::Key;
-use crate::findings::name_site;
-use crate::program::SiteId;
+use crate::rules::DedupKey;
 use crate::rules::{Family, deadlock};
+use crate::trace::name_site;
+use crate::trace::program::SiteId;
 
 /// What some lanes of a warp were last doing.
 struct Whereabouts {
@@ -105,7 +105,8 @@ impl Cluster<'_> {
         }
 
         let deadlocked = self.is_deadlocked();
-        let mut causes = self.tally.defects.iter_mut().filter(|(key, _)| key.rule.family == Family::Barrier);
+        let mut causes =
+            self.observations.diagnostics.iter_mut().filter(|(key, _)| key.rule.family == Family::Barrier);
         if let Some((_, cause)) = causes.next() {
             cause.example.notes.extend(lines);
         } else if deadlocked {
@@ -113,10 +114,13 @@ impl Cluster<'_> {
             let waiting = places
                 .chunk_by(alike)
                 .filter_map(|group| Some((group[0].site, who(group[0].w), group[0].stuck.clone()?)));
-            let defect = deadlock::defect(waiting, lines);
-            self.report(Key::new(&deadlock::RULE, defect.marks[0].at, defect.marks[0].at), |_| defect);
+            let diagnostic = deadlock::diagnostic(waiting, lines);
+            self.report(
+                DedupKey::new(&deadlock::RULE, diagnostic.marks[0].at, diagnostic.marks[0].at),
+                |_| diagnostic,
+            );
         } else {
-            self.tally.stopped = Some((self.scene(), lines));
+            self.observations.stopped = Some((self.origin(), lines));
         }
     }
 

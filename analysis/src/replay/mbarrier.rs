@@ -16,8 +16,8 @@ use warptrace_schema::{Event, Kind, coordinates, flags, lanes};
 use super::Cluster;
 use super::clock::{Actor, Clock, Epoch};
 use super::phases::Suspicion;
-use crate::defect::Doubt;
-use crate::program::{RESERVED_SHARED_BYTES, SiteId};
+use crate::trace::program::{RESERVED_SHARED_BYTES, SiteId};
+use crate::trace::unchecked;
 
 /// Some lanes of a warp used a barrier.
 #[derive(Clone, Copy)]
@@ -166,8 +166,8 @@ impl Cluster<'_> {
         // Before sm_90 the barrier is software, whose arrivals are not all reported.
         count = count.filter(|&count| count > 0 && is_hopper);
         // A multicast that is not reported orders the phases of two blocks unseen.
-        count = count.filter(|_| !self.traits.unseen_loads || self.blocks.len() == 1);
-        self.tally.doubt(Doubt::UnknownCounts, u64::from(count.is_none()));
+        count = count.filter(|_| !self.features.unseen_loads || self.blocks.len() == 1);
+        self.count_unchecked(&unchecked::UNKNOWN_BARRIER_COUNT, u64::from(count.is_none()));
         self.judge_remaining_phases(index);
         let old = &mut self.mbarriers.all[index];
         *old = Barrier {
@@ -184,7 +184,8 @@ impl Cluster<'_> {
     }
 
     pub(super) fn mbarrier_arrive(&mut self, w: usize, event: &Event) {
-        if self.traits.false_arrivals && !matches!(self.program.site(event.site).op, Op::MbarArrive { .. }) {
+        if self.features.false_arrivals && !matches!(self.program.site(event.site).op, Op::MbarArrive { .. })
+        {
             return;
         }
         let once = event.flags & (flags::UNIFORM | flags::PER_LANE) == flags::UNIFORM;
@@ -276,7 +277,7 @@ impl Cluster<'_> {
 
     fn distrust(&mut self, index: usize) {
         if self.mbarriers.all[index].count.take().is_some() {
-            self.doubt(Doubt::UnknownCounts);
+            self.doubt(&unchecked::UNKNOWN_BARRIER_COUNT);
         }
     }
 

@@ -8,12 +8,12 @@ use warptrace_schema::{Event, Kind, flags};
 use super::pieces::{self, LINE, Piece, Shape};
 use super::shadow::{Access, Agent, SHARED, Strength, Viewer};
 use super::{Cluster, Context};
-use crate::access::{self, Global, used_bytes};
-use crate::defect::Key;
-use crate::program::{Program, Traits};
-use crate::ranges::Span;
+use crate::driver::scan::mix;
+use crate::rules::DedupKey;
 use crate::rules::{shared_race, uninitialised_shared_read};
-use crate::scan::mix;
+use crate::trace::bytes::Span;
+use crate::trace::footprint::{self as access, Global, used_bytes};
+use crate::trace::program::{KernelFeatures, Program};
 
 pub struct State {
     /// Whether the row that is being replayed comes right after a fence.
@@ -25,8 +25,8 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(program: &Program, traits: Traits) -> Self {
-        let wanted = program.wants(&uninitialised_shared_read::RULE) && !traits.unseen_loads;
+    pub fn new(program: &Program, features: KernelFeatures) -> Self {
+        let wanted = program.wants(&uninitialised_shared_read::RULE) && !features.unseen_loads;
         Self { just_fenced: false, polled: FxHashSet::default(), written: wanted.then(FxHashMap::default) }
     }
 
@@ -82,7 +82,7 @@ impl Cluster<'_> {
             self.visit_peers(w, event, ranks.fold(0, |all, rank| all | rank), self.warps[w].now(event.mask));
         }
         if polls
-            || (self.follows_flags() && (atomic || releases || (stores && self.traits.polls && size <= 8)))
+            || (self.follows_flags() && (atomic || releases || (stores && self.features.polls && size <= 8)))
         {
             for (lane, at) in context.file.addresses(address, event.pattern, event.mask) {
                 if polls {
@@ -314,9 +314,9 @@ impl Cluster<'_> {
             }
         }
         if let Some((address, lanes)) = unwritten {
-            let key = Key::new(&uninitialised_shared_read::RULE, access.site, access.site);
+            let key = DedupKey::new(&uninitialised_shared_read::RULE, access.site, access.site);
             self.report(key, |this| {
-                uninitialised_shared_read::defect(
+                uninitialised_shared_read::diagnostic(
                     access.site,
                     this.who(access.issuer.into(), lanes),
                     address & 0xff_ffff,
@@ -340,7 +340,7 @@ impl Cluster<'_> {
         });
         let Some((address, lanes)) = pair else { return };
         let rule = if address & SHARED == 0 { &crate::rules::global_race::RULE } else { &shared_race::RULE };
-        self.report_any(Key::new(rule, access.site, access.site), |this| {
+        self.report_any(DedupKey::new(rule, access.site, access.site), |this| {
             shared_race::collision(
                 access.site,
                 this.who(access.issuer.into(), lanes).at(access.issued),

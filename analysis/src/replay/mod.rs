@@ -37,11 +37,12 @@ use warptrace_schema::{Event, Kind, Launch, volume};
 
 use self::clock::{Actor, Clock, Epoch};
 use self::warp::Warp;
-use crate::defect::{Defect, Doubt, Key, Scene, Tally, Who};
+use crate::driver::scan::File;
 use crate::global::Watch;
-use crate::program::{Program, Traits};
 use crate::rules::Family;
-use crate::scan::File;
+use crate::rules::{DedupKey, Diagnostic, Observations, Origin, Who};
+use crate::trace::program::{KernelFeatures, Program};
+use crate::trace::{LaunchId, UncheckedKind};
 
 /// Caches that one thread keeps from cluster to cluster.
 #[derive(Default)]
@@ -64,7 +65,7 @@ struct Context<'a> {
 pub struct Cluster<'a> {
     program: &'a Program<'a>,
     launch: &'a Launch,
-    traits: Traits,
+    features: KernelFeatures,
     index: u32,
     warps_per_block: usize,
     /// Block by block, in the order of their ranks.
@@ -79,7 +80,7 @@ pub struct Cluster<'a> {
     warpgroups: Vec<wgmma::Warpgroup>,
     flags: flags::Flags,
     memory: memory::State,
-    tally: Tally,
+    observations: Observations,
     /// Set when the replay is for global memory, and then nothing else is reported.
     watch: Option<Watch<'a>>,
 }
@@ -87,19 +88,19 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub fn new(program: &'a Program<'a>, launch: &'a Launch, index: u32, watch: Option<Watch<'a>>) -> Self {
         let (threads, blocks) = (volume(launch.block()), volume(launch.cluster()) as usize);
-        let (warps_per_block, traits) = (threads.div_ceil(32) as usize, program.kernel_of(launch).traits);
+        let (warps_per_block, features) = (threads.div_ceil(32) as usize, program.kernel_of(launch).features);
         let start = Arc::new(Clock::default());
         let warp = |index: usize| {
             Warp::new(index as Actor, threads - 32 * (index % warps_per_block) as u64, start.clone())
         };
         let mut shadow = shadow::Shadow::default();
         (shadow.warps_per_block, shadow.tracks_proxy) =
-            (warps_per_block as u16, traits.proxy_reads && watch.is_none());
-        let memory = memory::State::new(program, traits);
+            (warps_per_block as u16, features.proxy_reads && watch.is_none());
+        let memory = memory::State::new(program, features);
         Self {
             program,
             launch,
-            traits,
+            features,
             index,
             warps_per_block,
             warps: (0..blocks * warps_per_block).map(warp).collect(),
@@ -110,9 +111,9 @@ impl<'a> Cluster<'a> {
             quiet: quiet::State::new(
                 blocks == 1
                     && watch.is_none()
-                    && !traits.silent_steps
-                    && !traits.polls
-                    && !traits.proxy_reads
+                    && !features.silent_steps
+                    && !features.polls
+                    && !features.proxy_reads
                     && !memory.tracks_writes(),
             ),
             mbarriers: Default::default(),
@@ -120,7 +121,7 @@ impl<'a> Cluster<'a> {
             warpgroups: Vec::new(),
             flags: Default::default(),
             memory,
-            tally: Tally::default(),
+            observations: Observations::default(),
             watch,
         }
     }
@@ -135,26 +136,36 @@ impl<'a> Cluster<'a> {
         self.shadow.compared_values > 0
     }
 
-    /// Judges what only the end can tell, and adds what was found to `tally`.
-    pub fn finish(mut self, tally: &mut Tally) -> Option<Watch<'a>> {
+    /// Judges what only the end can tell, and adds what was found to `observations`.
+    pub fn finish(mut self, observations: &mut Observations) -> Option<Watch<'a>> {
         if self.watch.is_some() {
             (0..self.warps.len()).for_each(|w| self.end_reductions(w));
-            self.tally = Tally { defects: std::mem::take(&mut self.tally.defects), ..Tally::default() };
-        } else if !self.traits.unseen_arrivals {
-            self.tally.doubt(Doubt::RewrittenTiles, self.shadow.trusted_rewrites.into());
+            self.observations = Observations {
+                diagnostics: std::mem::take(&mut self.observations.diagnostics),
+                ..Observations::default()
+            };
+        } else if !self.features.unseen_arrivals {
+            self.observations.caveats.assumed(
+                &crate::order::assumptions::TILE_REWRITTEN_IN_PLACE,
+                LaunchId::of(self.launch),
+                self.shadow.trusted_rewrites.into(),
+            );
             self.judge_divergence();
             self.judge_bulk_stores();
             self.judge_peers();
             self.judge_mbarriers();
             self.judge_stop();
         }
-        let misused =
-            self.tally.defects.keys().any(|key| key.rule.spoils_order() && self.program.wants(key.rule));
-        for (key, instances) in std::mem::take(&mut self.tally.defects) {
+        let misused = self
+            .observations
+            .diagnostics
+            .keys()
+            .any(|key| key.rule.spoils_order() && self.program.wants(key.rule));
+        for (key, instances) in std::mem::take(&mut self.observations.diagnostics) {
             let downstream = misused && matches!(key.rule.family, Family::Race | Family::Async);
-            tally.merge_instances(Key { downstream, ..key }, instances);
+            observations.merge_instances(DedupKey { downstream, ..key }, instances);
         }
-        tally.merge(self.tally);
+        observations.merge(self.observations);
         self.watch
     }
 
@@ -168,7 +179,7 @@ impl<'a> Cluster<'a> {
         self.catch_up(context, w, event);
         match event.kind {
             BlockExit => self.exit(w, event.mask),
-            _ if self.traits.unseen_arrivals => {}
+            _ if self.features.unseen_arrivals => {}
             SharedLoad | SharedStore | SharedAtomic | RemoteLoad | RemoteStore | RemoteAtomic => {
                 self.shared_access(context, w, event)
             }
@@ -244,27 +255,35 @@ impl<'a> Cluster<'a> {
         Who::new(self.launch, block, (w % self.warps_per_block) as u32, lanes)
     }
 
-    fn scene(&self) -> Scene {
-        Scene::Cluster { launch: self.launch.id, cluster: self.index }
+    fn origin(&self) -> Origin {
+        Origin::Cluster { launch: LaunchId::of(self.launch), cluster: self.index }
     }
 
     /// Reports what does not concern global memory.
-    fn report(&mut self, key: Key, describe: impl FnOnce(&Self) -> Defect) {
+    fn report(&mut self, key: DedupKey, describe: impl FnOnce(&Self) -> Diagnostic) {
         if self.watch.is_none() {
             self.report_any(key, describe);
         }
     }
 
     #[cold]
-    fn report_any(&mut self, key: Key, describe: impl FnOnce(&Self) -> Defect) {
-        let mut tally = std::mem::take(&mut self.tally);
-        tally.add(key, self.scene(), || describe(self));
-        self.tally = tally;
+    fn report_any(&mut self, key: DedupKey, describe: impl FnOnce(&Self) -> Diagnostic) {
+        let mut observations = std::mem::take(&mut self.observations);
+        observations.add(key, self.origin(), || describe(self));
+        self.observations = observations;
         self.quiet.spoil();
     }
 
-    fn doubt(&mut self, doubt: Doubt) {
-        self.tally.doubt(doubt, 1);
+    fn count_unchecked(&mut self, kind: &'static UncheckedKind, count: u64) {
+        self.observations.caveats.unchecked(
+            kind,
+            crate::order::Subject::Kernel(self.program.kernel_of(self.launch).id),
+            count,
+        );
+    }
+
+    fn doubt(&mut self, kind: &'static UncheckedKind) {
+        self.count_unchecked(kind, 1);
         self.quiet.spoil();
     }
 }

@@ -8,9 +8,10 @@ use super::mbarrier::{Barrier, Phase, Use};
 use super::pieces::{self, LINE, Piece};
 use super::shadow::{Access, SHARED};
 use crate::Rule;
-use crate::defect::{Defect, Doubt, Key, Who};
-use crate::program::SiteId;
 use crate::rules::*;
+use crate::rules::{DedupKey, Diagnostic, Who};
+use crate::trace::program::SiteId;
+use crate::trace::unchecked;
 
 /// From the likeliest cause to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +26,7 @@ enum Rank {
 
 pub struct Suspicion {
     rank: Rank,
-    defects: Vec<(Key, Defect)>,
+    diagnostics: Vec<(DedupKey, Diagnostic)>,
 }
 
 /// What a finding says of a phase.
@@ -83,23 +84,23 @@ impl Cluster<'_> {
         rank: Rank,
         rule: &'static Rule,
         site: SiteId,
-        describe: impl FnOnce(&Self) -> Defect,
+        describe: impl FnOnce(&Self) -> Diagnostic,
     ) {
-        let key = Key::new(rule, site, site);
+        let key = DedupKey::new(rule, site, site);
         let outranked = |old: &Suspicion| {
-            old.rank < rank || (old.rank == rank && old.defects.iter().any(|known| known.0 == key))
+            old.rank < rank || (old.rank == rank && old.diagnostics.iter().any(|known| known.0 == key))
         };
         if self.watch.is_none()
             && self.program.wants(rule)
             && !self.mbarriers.suspicion.as_ref().is_some_and(outranked)
         {
-            let defect = describe(self);
+            let diagnostic = describe(self);
             let kept = self.mbarriers.suspicion.take().filter(|old| old.rank == rank);
             self.mbarriers
                 .suspicion
-                .insert(kept.unwrap_or(Suspicion { rank, defects: Vec::new() }))
-                .defects
-                .push((key, defect));
+                .insert(kept.unwrap_or(Suspicion { rank, diagnostics: Vec::new() }))
+                .diagnostics
+                .push((key, diagnostic));
         }
     }
 
@@ -108,7 +109,7 @@ impl Cluster<'_> {
         match (barrier.init, barrier.invalidated) {
             (_, Some(site)) => {
                 self.suspect(Rank::Lifetime, &barrier_invalidated::RULE, site, |this| {
-                    barrier_invalidated::defect(this.user(used), site)
+                    barrier_invalidated::diagnostic(this.user(used), site)
                 });
             }
             (None, _) => _ = barrier.early.get_or_insert(used),
@@ -125,7 +126,7 @@ impl Cluster<'_> {
 
     fn suspect_uninitialised(&mut self, used: Use, init: Option<Use>) {
         self.suspect(Rank::Lifetime, &barrier_not_initialised::RULE, init.unwrap_or(used).site, |this| {
-            barrier_not_initialised::defect(this.user(used), init.map(|init| this.user(init)))
+            barrier_not_initialised::diagnostic(this.user(used), init.map(|init| this.user(init)))
         });
     }
 
@@ -152,7 +153,7 @@ impl Cluster<'_> {
                 .filter(|_| self.program.kernel_of(self.launch).arch >= 90)
             {
                 self.suspect(Rank::Lifetime, &barrier_overwritten::RULE, access.site, |this| {
-                    barrier_overwritten::defect(
+                    barrier_overwritten::diagnostic(
                         Party::new(access, this.who(access.issuer.into(), 0)),
                         init.site,
                     )
@@ -195,13 +196,13 @@ impl Cluster<'_> {
         let site = self.mbarriers.all[index].init.unwrap_or(arrival).site;
         self.suspect(Rank::Surplus, &surplus_arrival::RULE, site, |this| {
             let barrier = &this.mbarriers.all[index];
-            surplus_arrival::defect(this.user(arrival), &barrier.facts(&barrier.phases[age]))
+            surplus_arrival::diagnostic(this.user(arrival), &barrier.facts(&barrier.phases[age]))
         });
     }
 
     /// Whether a phase's bytes can be judged.
     pub(super) fn counts_bytes(&self, phase: &Phase) -> bool {
-        !phase.bytes_unknown && !self.traits.untraced_bytes
+        !phase.bytes_unknown && !self.features.untraced_bytes
     }
 
     /// Judges a closed phase, to which nothing more can be added.
@@ -211,7 +212,7 @@ impl Cluster<'_> {
         if !counted {
             return;
         }
-        self.tally.barrier_phases += 1;
+        self.observations.barrier_phases += 1;
         let (short, exact) = (phase.delivered < phase.expected, self.counts_bytes(phase));
         let waiter =
             barrier.failing.iter().find(|(_, number)| *number == phase.number).map(|(wait, _)| *wait);
@@ -220,22 +221,24 @@ impl Cluster<'_> {
         let unordered = phase.passed.iter().find(|(wait, _)| phase.clock.order.known(wait.at) == 0);
         let unordered = unordered.copied().filter(|_| !phase.has_drops && (phase.observed || !short));
         let has_bytes = !phase.copying.is_empty() || !phase.expecting.is_empty();
-        self.tally.doubt(Doubt::UnknownBytes, u64::from(has_bytes && (!exact || (short && phase.observed))));
+        let unknown = has_bytes && (!exact || (short && phase.observed));
+        let first = phase.expecting.first().or(phase.copying.first()).copied();
+        self.count_unchecked(&unchecked::UNKNOWN_BARRIER_BYTES, unknown.into());
         let facts = |this: &Self| this.mbarriers.all[index].facts(&this.mbarriers.all[index].phases[age]);
-        if let Some(&site) = phase.expecting.first().or(phase.copying.first()).filter(|_| wrong) {
+        if let Some(site) = first.filter(|_| wrong) {
             self.suspect(Rank::Bytes, &expected_bytes_mismatch::RULE, site, |this| {
-                expected_bytes_mismatch::defect(&facts(this), waiter.map(|wait| this.user(wait)))
+                expected_bytes_mismatch::diagnostic(&facts(this), waiter.map(|wait| this.user(wait)))
             });
         }
         match unordered {
             Some((wait, true)) => {
                 self.suspect(Rank::Stale, &stale_phase_wait::RULE, wait.site, |this| {
-                    stale_phase_wait::defect(this.user(wait), &facts(this))
+                    stale_phase_wait::diagnostic(this.user(wait), &facts(this))
                 });
             }
             Some((wait, false)) => {
                 self.suspect(Rank::Overrun, &phase_overrun::RULE, wait.site, |this| {
-                    phase_overrun::defect(this.user(wait), &facts(this))
+                    phase_overrun::diagnostic(this.user(wait), &facts(this))
                 });
             }
             None => {}
@@ -266,15 +269,15 @@ impl Cluster<'_> {
             if let Some(wait) = starved {
                 self.suspect(Rank::Starved, &missing_arrival::RULE, init.unwrap_or(wait).site, |this| {
                     let barrier = &this.mbarriers.all[index];
-                    missing_arrival::defect(this.user(wait), &barrier.facts(&barrier.phases[0]))
+                    missing_arrival::diagnostic(this.user(wait), &barrier.facts(&barrier.phases[0]))
                 });
             }
             self.mbarriers.all[index].failing.extend(failing);
         }
-        for (key, defect) in
-            self.mbarriers.suspicion.take().into_iter().flat_map(|suspicion| suspicion.defects)
+        for (key, diagnostic) in
+            self.mbarriers.suspicion.take().into_iter().flat_map(|suspicion| suspicion.diagnostics)
         {
-            self.report(key, |_| defect);
+            self.report(key, |_| diagnostic);
         }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use warptrace_schema::lanes;
 
-use crate::ranges::{ByteSet, Span};
-use crate::scan::{File, mix};
+use crate::driver::scan::{File, mix};
+use crate::trace::bytes::{ByteSet, Span};
 
 pub const LINE: u64 = 128;
 

@@ -12,10 +12,10 @@ use super::pieces::{LINE, Shape};
 use super::schedule::Queues;
 use super::shadow::Access;
 use super::{Cluster, Context};
-use crate::scan::{File, mix};
+use crate::driver::scan::{File, mix};
 
-const MOST_HASHES: usize = 1 << 20;
-const MOST_IN_FLIGHT: usize = 1 << 12;
+const MAX_HASHES: usize = 1 << 20;
+const MAX_IN_FLIGHT: usize = 1 << 12;
 
 pub struct State {
     /// Whether the cluster has used nothing that rules skipping out.
@@ -91,7 +91,7 @@ impl State {
     }
 
     pub fn note_copy(&mut self, file: &File, event: &Event, access: Access, address: u64, shape: &Shape) {
-        if self.in_flight.len() >= MOST_IN_FLIGHT && !self.stale {
+        if self.in_flight.len() >= MAX_IN_FLIGHT && !self.stale {
             self.rule_out();
         } else if self.possible {
             let (a, b) = signature(file, event, 0);
@@ -143,7 +143,7 @@ impl Cluster<'_> {
             && let Some(hash) =
                 self.quiet.trial.take().filter(|_| self.shadow.compared_values == self.quiet.compared_values)
         {
-            if context.scratch.clean.len() >= MOST_HASHES {
+            if context.scratch.clean.len() >= MAX_HASHES {
                 context.scratch.clean.clear();
             }
             context.scratch.clean.insert(hash);

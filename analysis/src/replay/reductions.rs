@@ -11,12 +11,12 @@ use warptrace_schema::{Event, Kind};
 use super::pieces::{LINE, Piece, bits};
 use super::shadow::Strength;
 use super::{Cluster, Context};
-use crate::access;
-use crate::ranges::Span;
+use crate::trace::bytes::Span;
+use crate::trace::footprint as access;
 
 /// The first rows of a run are checked one by one.
 const EXACT_ROWS: u32 = 2;
-const MOST_LINES: usize = 1 << 12;
+const MAX_LINES: usize = 1 << 12;
 
 #[derive(Default)]
 pub struct Run {
@@ -66,7 +66,7 @@ impl Cluster<'_> {
         let continues = self.is_reduction(next) && run.first.is_none_or(|first| place(&first) == place(next));
         let fetches =
             matches!(next.kind, Kind::GlobalLoad | Kind::SharedLoad | Kind::LocalLoad | Kind::Shuffle);
-        if run.lines.len() >= MOST_LINES || !(continues || fetches) {
+        if run.lines.len() >= MAX_LINES || !(continues || fetches) {
             self.end_reductions(w);
         }
     }

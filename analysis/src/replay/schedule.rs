@@ -10,8 +10,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Cluster, Context, Scratch};
-use crate::defect::Doubt;
-use crate::scan::Chunk;
+use crate::driver::scan::Chunk;
+use crate::trace::unchecked;
 
 /// The rows that each warp has left in the chunk.
 pub type Queues = SmallVec<[Range<usize>; 32]>;
@@ -92,7 +92,7 @@ impl Cluster<'_> {
 
     #[cold]
     fn force(&mut self, w: usize) {
-        self.doubt(Doubt::ForcedWaits);
+        self.doubt(&unchecked::UNEXPLAINED_WAIT);
         let lanes = self.warps[w].blocked;
         self.force_block_barriers(w);
         self.force_cluster_barrier(w);

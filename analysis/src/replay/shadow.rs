@@ -11,7 +11,7 @@ use super::clock::{Actor, Clock, Epoch};
 use super::lines::{Line, Lines};
 use super::pieces::{self, LINE, Piece, Shape};
 use super::tiles::{Kept, Tile, Tiles};
-use crate::program::SiteId;
+use crate::trace::program::SiteId;
 
 /// Set in the addresses of shared memory, which then cannot meet global ones.
 pub const SHARED: u64 = 1 << 62;

@@ -8,7 +8,7 @@ use warptrace_sass::{Op, Scope};
 use warptrace_schema::{Event, Kind};
 
 use super::{Cluster, Context};
-use crate::program::{Program, SiteId};
+use crate::trace::program::{Program, SiteId};
 
 /// Marks the site of a block's entry, whose row comes before its instruction and not with it.
 pub const ENTRY: SiteId = 1 << 31;
@@ -41,7 +41,7 @@ impl Cache {
                 // A call or return between separately compiled functions: all that either has may have run.
                 let fences = [before.kernel, after.row.kernel]
                     .iter()
-                    .any(|&kernel| program.kernels[kernel as usize].traits.fences);
+                    .any(|&kernel| program.kernels[kernel as usize].features.fences);
                 return Steps { fence: fences.then_some(Scope::System), acquire: fences, ..steps };
             }
             let start = (from & ENTRY == 0).then_some(before.offset);
@@ -69,7 +69,7 @@ impl Cluster<'_> {
         }
         let site = event.site | if event.kind == Kind::BlockEnter { ENTRY } else { 0 };
         // These two rows of one instruction have nothing between them.
-        if !self.traits.silent_steps || event.kind == Kind::ClusterWait {
+        if !self.features.silent_steps || event.kind == Kind::ClusterWait {
             return self.warps[w].move_to(event.mask, site, |_, _| {});
         }
         self.memory.just_fenced = false;

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 use super::clock::Actor;
 use super::pieces::{Piece, Shape};
 use super::shadow::Access;
-use crate::program::SiteId;
+use crate::trace::program::SiteId;
 
 /// A smaller footprint is kept line by line.
 const LEAST_LINES: usize = 8;
 /// Every access is compared with the ends of all regions, so past this many the rest are too.
-const MOST_REGIONS: usize = 256;
+const MAX_REGIONS: usize = 256;
 
 pub struct Tile {
     /// Its first and last line.
@@ -93,7 +93,7 @@ impl Tiles {
             return Kept::Again;
         }
         let region = regions.iter().position(|region| region.ends == new.ends).unwrap_or(regions.len());
-        if region == MOST_REGIONS {
+        if region == MAX_REGIONS {
             return Kept::No;
         }
         regions.extend((region == regions.len()).then(|| Region { ends: new.ends, tiles: Vec::new() }));

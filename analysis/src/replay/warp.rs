@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::clock::{Actor, Clock, Epoch, View};
 use super::flags::Reading;
 use super::groups::Queues;
-use crate::program::SiteId;
+use crate::trace::program::SiteId;
 
 pub struct Warp {
     pub actor: Actor,

@@ -13,11 +13,11 @@ use warptrace_schema::{Event, flags};
 use super::clock::{Actor, Clock};
 use super::shadow::{Agent, SHARED};
 use super::{Cluster, Context};
-use crate::defect::Doubt;
-use crate::ranges::Span;
+use crate::trace::bytes::Span;
+use crate::trace::unchecked;
 
 /// More groups than any wait can leave pending.
-const MOST_GROUPS: usize = 16;
+const MAX_GROUPS: usize = 16;
 
 /// An operation that not all four warps have issued.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Cluster<'_> {
         let (count, commits) = (group.counts[member], event.flags & flags::COMMITS != 0);
         if commits {
             group.commits[member].push_front(count);
-            group.commits[member].truncate(MOST_GROUPS);
+            group.commits[member].truncate(MAX_GROUPS);
         }
         let actor = group.actor.unwrap_or_default();
         if commits {
@@ -118,8 +118,8 @@ impl Cluster<'_> {
                     clock,
                 );
             }
-            self.tally.async_operations += u64::from(exact);
-            self.tally.doubt(Doubt::UnknownFootprints, u64::from(!exact));
+            self.observations.async_operations += u64::from(exact);
+            self.count_unchecked(&unchecked::UNKNOWN_FOOTPRINT, u64::from(!exact));
         }
         if commits {
             let in_block = self.warps_per_block.div_ceil(4);
@@ -129,7 +129,7 @@ impl Cluster<'_> {
             }
             any.order.raise_whole(actor, count);
             let groups = &mut self.warpgroups[index].groups;
-            let oldest = (groups.len() >= 2 * MOST_GROUPS).then(|| groups.pop_back()).flatten();
+            let oldest = (groups.len() >= 2 * MAX_GROUPS).then(|| groups.pop_back()).flatten();
             groups.push_front((count, std::mem::replace(any, oldest.unwrap_or_default().1)));
         }
         self.warpgroups[index].spare.push_back(operation);

@@ -1,6 +1,6 @@
 //! The rule `api-error`.
 
-use crate::defect::{At, Defect};
+use crate::rules::{At, Diagnostic};
 
 rule! {
     /// A call that was to do or order work failed.
@@ -23,7 +23,7 @@ rule! {
     "api-error": Memory, Error, default = true
 }
 
-pub(crate) fn defect(at: At, call: &str, status: u32) -> Defect {
+pub(crate) fn diagnostic(at: At, call: &str, status: u32) -> Diagnostic {
     let meaning = match status {
         1 => " (an invalid value)",
         9 => " (an invalid launch configuration)",
@@ -37,7 +37,7 @@ pub(crate) fn defect(at: At, call: &str, status: u32) -> Defect {
         719 => " (a kernel failed)",
         _ => "",
     };
-    Defect::new(
+    Diagnostic::new(
         format!("{call} failed with error {status}{meaning}"),
         "check the call's arguments, and its result",
     )

@@ -1,7 +1,7 @@
 //! The rule `bad-syncwarp-mask`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// A lane calls `__syncwarp` with a mask that does not name it.
@@ -20,8 +20,8 @@ rule! {
     "bad-syncwarp-mask": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(site: SiteId, who: Who, mask: u32) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(site: SiteId, who: Who, mask: u32) -> Diagnostic {
+    Diagnostic::new(
         format!("the mask {mask:#010x} of this __syncwarp leaves out a lane that calls it"),
         "name every lane that makes the call",
     )

@@ -1,7 +1,7 @@
 //! The rule `barrier-count-mismatch`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// Warps give one named barrier different thread counts.
@@ -24,12 +24,12 @@ rule! {
     "barrier-count-mismatch": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(id: u32, sides: [(SiteId, Who, u32); 2]) -> Defect {
-    let defect = Defect::new(
+pub(crate) fn diagnostic(id: u32, sides: [(SiteId, Who, u32); 2]) -> Diagnostic {
+    let diagnostic = Diagnostic::new(
         format!("barrier {id} is given a count of {} here and of {} elsewhere", sides[0].2, sides[1].2),
         "give it the number of all the threads that arrive or wait, everywhere",
     );
-    sides
-        .into_iter()
-        .fold(defect, |defect, (site, who, count)| defect.mark(site, format!("{who} says {count}")).by(who))
+    sides.into_iter().fold(diagnostic, |diagnostic, (site, who, count)| {
+        diagnostic.mark(site, format!("{who} says {count}")).by(who)
+    })
 }

@@ -1,7 +1,7 @@
 //! The rule `barrier-invalidated`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// An mbarrier is used after `mbarrier.inval`.
@@ -25,8 +25,8 @@ rule! {
     "barrier-invalidated": Barrier, Error, default = true
 }
 
-pub(crate) fn defect((site, who): (SiteId, Who), invalidation: SiteId) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic((site, who): (SiteId, Who), invalidation: SiteId) -> Diagnostic {
+    Diagnostic::new(
         "this mbarrier is used after it was invalidated",
         "invalidate it after its last use, or initialise it again",
     )

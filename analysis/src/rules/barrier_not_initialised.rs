@@ -1,7 +1,7 @@
 //! The rule `barrier-not-initialised`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// An mbarrier is used by a thread that is not ordered after its init.
@@ -25,8 +25,8 @@ rule! {
     "barrier-not-initialised": Barrier, Error, default = true
 }
 
-pub(crate) fn defect((site, who): (SiteId, Who), init: Option<(SiteId, Who)>) -> Defect {
-    let used = |message, help| Defect::new(message, help).mark(site, format!("used by {who}")).by(who);
+pub(crate) fn diagnostic((site, who): (SiteId, Who), init: Option<(SiteId, Who)>) -> Diagnostic {
+    let used = |message, help| Diagnostic::new(message, help).mark(site, format!("used by {who}")).by(who);
     match init {
         Some((site, who)) => used(
             "this mbarrier can be used before it is initialised",

@@ -1,8 +1,8 @@
 //! The rule `barrier-overwritten`.
 
 use super::Party;
-use crate::defect::Defect;
-use crate::program::SiteId;
+use crate::rules::Diagnostic;
+use crate::trace::program::SiteId;
 
 rule! {
     /// The bytes of a live mbarrier are written as data.
@@ -29,8 +29,8 @@ rule! {
     "barrier-overwritten": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(write: Party, init: SiteId) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(write: Party, init: SiteId) -> Diagnostic {
+    Diagnostic::new(
         format!("this {} overwrites a live mbarrier", write.noun()),
         "give the barrier bytes of its own, or invalidate it before they are reused",
     )

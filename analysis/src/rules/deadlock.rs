@@ -1,8 +1,8 @@
 //! The rule `deadlock`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// Every warp of a block or cluster waits for another.
@@ -26,16 +26,19 @@ rule! {
     "deadlock": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(
+pub(crate) fn diagnostic(
     waiting: impl Iterator<Item = (SiteId, Who, String)>,
     whereabouts: Vec<String>,
-) -> Defect {
-    let defect =
-        Defect::new("every warp waits for another", "find the wait that comes before the arrival it needs");
-    Defect {
+) -> Diagnostic {
+    let diagnostic = Diagnostic::new(
+        "every warp waits for another",
+        "find the wait that comes before the arrival it needs",
+    );
+    Diagnostic {
         notes: whereabouts,
-        ..waiting
-            .fold(defect, |defect, (site, who, what)| defect.mark(site, format!("waits for {what}")).by(who))
+        ..waiting.fold(diagnostic, |diagnostic, (site, who, what)| {
+            diagnostic.mark(site, format!("waits for {what}")).by(who)
+        })
     }
 }
 

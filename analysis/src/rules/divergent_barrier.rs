@@ -1,7 +1,7 @@
 //! The rule `divergent-barrier`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// Only some threads of a block reach a `__syncthreads`, and the others meet it with a later one.
@@ -31,8 +31,8 @@ rule! {
     "divergent-barrier": Barrier, Error, default = true
 }
 
-pub(crate) fn defect([(skipped, behind), (later, ahead)]: [(SiteId, Who); 2]) -> Defect {
-    Defect::new("only some threads of the block reach this barrier", "move the barrier out of the branch")
+pub(crate) fn diagnostic([(skipped, behind), (later, ahead)]: [(SiteId, Who); 2]) -> Diagnostic {
+    Diagnostic::new("only some threads of the block reach this barrier", "move the barrier out of the branch")
         .mark(skipped, format!("{behind} waits here"))
         .by(behind)
         .mark(later, format!("{ahead} meets it with this one"))

@@ -1,7 +1,7 @@
 //! The rule `exit-before-store-completes`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// A block ends while a bulk store may still be reading its shared memory.
@@ -27,8 +27,8 @@ rule! {
     "exit-before-store-completes": Async, Error, default = true
 }
 
-pub(crate) fn defect(site: SiteId, who: Who, wait: Option<SiteId>) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(site: SiteId, who: Who, wait: Option<SiteId>) -> Diagnostic {
+    Diagnostic::new(
         "the block can end while this bulk store is still reading its shared memory",
         "commit the store, and wait with cp.async.bulk.wait_group.read 0 before the block ends",
     )

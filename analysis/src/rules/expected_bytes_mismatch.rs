@@ -1,8 +1,8 @@
 //! The rule `expected-bytes-mismatch`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// The bytes that a phase expects differ from the bytes that its copies deliver.
@@ -28,13 +28,13 @@ rule! {
     "expected-bytes-mismatch": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(phase: &PhaseFacts, waiter: Option<(SiteId, Who)>) -> Defect {
+pub(crate) fn diagnostic(phase: &PhaseFacts, waiter: Option<(SiteId, Who)>) -> Diagnostic {
     let PhaseFacts { number, expected, delivered, .. } = *phase;
     let outcome = match expected.checked_sub(delivered) {
         Some(missing) => format!("{missing} are missing, and it never completes"),
         None => "it can complete while a copy is in flight".into(),
     };
-    let defect = Defect::new(
+    let diagnostic = Diagnostic::new(
         format!("phase {number} expects {expected} bytes and its copies deliver {delivered}: {outcome}"),
         "expect exactly the bytes of all the copies that complete on this phase",
     )
@@ -42,6 +42,8 @@ pub(crate) fn defect(phase: &PhaseFacts, waiter: Option<(SiteId, Who)>) -> Defec
     .mark_each(phase.copying.iter().copied(), "bytes are delivered by this copy");
     waiter
         .into_iter()
-        .fold(defect, |defect, (site, who)| defect.mark(site, format!("{who} waits here")).by(who))
+        .fold(diagnostic, |diagnostic, (site, who)| {
+            diagnostic.mark(site, format!("{who} waits here")).by(who)
+        })
         .about(phase)
 }

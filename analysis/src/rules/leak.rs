@@ -1,7 +1,7 @@
 //! The rule `leak`.
 
-use crate::defect::{At, Defect};
-use crate::ranges::Span;
+use crate::rules::{At, Diagnostic};
+use crate::trace::bytes::Span;
 
 rule! {
     /// Memory is still allocated when the program ends.
@@ -25,7 +25,7 @@ rule! {
     "leak": Memory, Warning, default = false
 }
 
-pub(crate) fn defect(at: At, allocation: Span) -> Defect {
-    Defect::new(format!("this allocation of {} bytes is never freed", allocation.len()), "free it")
+pub(crate) fn diagnostic(at: At, allocation: Span) -> Diagnostic {
+    Diagnostic::new(format!("this allocation of {} bytes is never freed", allocation.len()), "free it")
         .mark_allocation(at, "allocated here", allocation)
 }

@@ -1,8 +1,8 @@
 //! The rule `misaligned-access`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::shadow::SHARED;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// An address is not a multiple of the size of its access.
@@ -21,8 +21,8 @@ rule! {
     "misaligned-access": Memory, Error, default = true
 }
 
-pub(crate) fn defect(site: SiteId, who: Who, address: u64, size: u32) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(site: SiteId, who: Who, address: u64, size: u32) -> Diagnostic {
+    Diagnostic::new(
         format!("this access of {size} bytes is misaligned"),
         format!("align the address to {size} bytes, or use a narrower access"),
     )

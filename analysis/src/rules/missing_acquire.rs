@@ -1,8 +1,8 @@
 //! The rule `missing-acquire`.
 
 use super::Party;
-use crate::defect::Defect;
-use crate::program::SiteId;
+use crate::rules::Diagnostic;
+use crate::trace::program::SiteId;
 
 rule! {
     /// A block takes data from another through a flag or lock, with no fence after it reads the flag.
@@ -26,8 +26,8 @@ rule! {
     "missing-acquire": Race, Error, default = true
 }
 
-pub(crate) fn defect(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(first: Party, second: Party, write: SiteId, read: SiteId) -> Diagnostic {
+    Diagnostic::new(
         format!("this {} follows a flag from another block, but nothing acquires it", second.noun()),
         "put a __threadfence after the flag is read, or read it with acquire order",
     )

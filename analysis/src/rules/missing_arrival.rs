@@ -1,8 +1,8 @@
 //! The rule `missing-arrival`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// Threads wait for a phase of an mbarrier that never gets all its arrivals.
@@ -28,9 +28,9 @@ rule! {
     "missing-arrival": Barrier, Error, default = true
 }
 
-pub(crate) fn defect((site, who): (SiteId, Who), phase: &PhaseFacts) -> Defect {
+pub(crate) fn diagnostic((site, who): (SiteId, Who), phase: &PhaseFacts) -> Diagnostic {
     let PhaseFacts { number, arrivals, count, .. } = *phase;
-    Defect::new(
+    Diagnostic::new(
         format!(
             "this wait never ends: phase {number} got {arrivals} of its {count} arrivals, and {} never came",
             count.saturating_sub(arrivals)

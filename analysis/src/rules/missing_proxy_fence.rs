@@ -1,7 +1,7 @@
 //! The rule `missing-proxy-fence`.
 
 use super::Party;
-use crate::defect::Defect;
+use crate::rules::Diagnostic;
 
 rule! {
     /// Ordinary stores reach a bulk store or a `wgmma` with no proxy fence between them.
@@ -28,8 +28,8 @@ rule! {
     "missing-proxy-fence": Async, Error, default = true
 }
 
-pub(crate) fn defect(read: Party, write: Party) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(read: Party, write: Party) -> Diagnostic {
+    Diagnostic::new(
         format!("this {} can miss an ordinary store, since no proxy fence lies between them", read.noun()),
         "put a fence.proxy.async after the store, before the barrier",
     )

@@ -1,8 +1,8 @@
 //! The rule `missing-release`.
 
 use super::Party;
-use crate::defect::Defect;
-use crate::program::SiteId;
+use crate::rules::Diagnostic;
+use crate::trace::program::SiteId;
 
 rule! {
     /// A block hands data to another through a flag or lock, with no fence before it writes the flag.
@@ -27,8 +27,8 @@ rule! {
     "missing-release": Race, Error, default = true
 }
 
-pub(crate) fn defect(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(first: Party, second: Party, write: SiteId, read: SiteId) -> Diagnostic {
+    Diagnostic::new(
         format!("this {} is not released before the flag that another block waits for", first.noun()),
         "put a __threadfence before the flag is written, or write it with release order",
     )

@@ -1,16 +1,45 @@
 //! The rules. Each has a file, whose doc comment is its `explain` page, and which words its findings.
 
-use std::cmp::Ordering;
-use std::fmt;
-use std::str::FromStr;
+mod diagnostic;
+pub(crate) mod host;
+mod observations;
+mod party;
+mod set;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::Serialize;
 
-use crate::defect::Who;
-use crate::program::SiteId;
-use crate::replay::shadow::{Access, Agent, Strength};
-pub(crate) use crate::report::Family;
-use crate::report::Severity;
+pub(crate) use self::diagnostic::*;
+pub(crate) use self::observations::*;
+pub(crate) use self::party::Party;
+pub use self::set::RuleSet;
+use crate::catalogue::catalogued;
+pub(crate) use crate::trace::At;
+
+/// What kind of mistake a rule finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Family {
+    /// Two threads' accesses are unordered.
+    Race,
+    /// An asynchronous copy or multiply is not waited for.
+    Async,
+    /// A barrier is misused.
+    Barrier,
+    /// Work on different streams is unordered.
+    Host,
+    /// Memory is not there, or not ready.
+    Memory,
+}
+
+/// How bad a finding is. Both make the command exit with 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The program's behaviour is undefined.
+    Error,
+    /// It is defined, and probably not what was meant.
+    Warning,
+}
 
 /// A kind of mistake.
 #[derive(Debug)]
@@ -118,28 +147,12 @@ rules!(
     leak,
 );
 
-impl Serialize for Rule {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name)
-    }
-}
-
-impl<'de> Deserialize<'de> for &'static Rule {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Rule::named(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-    }
-}
+catalogued!(Rule, "rule");
 
 impl Rule {
-    /// The rule with this name.
-    pub fn named(name: &str) -> Result<&'static Self, String> {
-        let found = ALL.iter().find(|rule| rule.name == name).copied();
-        found.ok_or_else(|| format!("there is no rule called {name:?}. `warptrace explain` lists them."))
-    }
-
-    /// What it means, with a faulty and a repaired example, in Markdown.
-    pub fn page(&self) -> String {
-        self.page.lines().flat_map(|line| [line.strip_prefix(' ').unwrap_or(line), "\n"]).collect()
+    /// Every rule, family by family.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        ALL.iter().copied()
     }
 
     /// Whether its mistake leaves a barrier ordering the wrong things, so that races follow from it.
@@ -152,105 +165,5 @@ impl Rule {
             &deadlock::RULE,
         ];
         self.family == Family::Barrier && !harmless.contains(&self)
-    }
-
-    /// The first line of its page.
-    pub fn summary(&self) -> &'static str {
-        self.page.lines().next().unwrap_or_default().trim()
-    }
-}
-
-impl PartialEq for Rule {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
-impl Eq for Rule {}
-
-impl PartialOrd for Rule {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Rule {
-    fn cmp(&self, other: &Self) -> Ordering {
-        if self == other { Ordering::Equal } else { self.name.cmp(other.name) }
-    }
-}
-
-/// The rules to apply. It parses from a list of names with commas between, among which may be `all`
-/// and `default`.
-#[derive(Clone, Debug)]
-pub struct RuleSet(Vec<&'static Rule>);
-
-impl RuleSet {
-    /// Whether a rule applies.
-    pub fn contains(&self, rule: &Rule) -> bool {
-        self.0.contains(&rule)
-    }
-}
-
-impl Default for RuleSet {
-    fn default() -> Self {
-        Self(ALL.iter().copied().filter(|rule| rule.default).collect())
-    }
-}
-
-impl FromStr for RuleSet {
-    type Err = String;
-
-    fn from_str(list: &str) -> Result<Self, String> {
-        let sets = list.split(',').map(|name| match name.trim() {
-            "all" => Ok(ALL.to_vec()),
-            "default" => Ok(Self::default().0),
-            name => Rule::named(name).map(|rule| vec![rule]),
-        });
-        Ok(Self(sets.collect::<Result<Vec<_>, _>>()?.concat()))
-    }
-}
-
-/// One of the two accesses of a finding. It displays as "written by block (0,0,0), warp 1, lane 2".
-#[derive(Clone, Copy)]
-pub(crate) struct Party {
-    pub site: SiteId,
-    pub writes: bool,
-    agent: Agent,
-    strong: bool,
-    pub who: Who,
-}
-
-impl Party {
-    pub fn new(access: &Access, who: Who) -> Self {
-        Self {
-            site: access.site,
-            writes: access.writes,
-            agent: access.agent,
-            strong: access.strength != Strength::Weak,
-            who: who.at(access.issued),
-        }
-    }
-
-    pub fn noun(&self) -> &'static str {
-        match (self.agent, self.strong, self.writes) {
-            (Agent::Thread, true, true) => "atomic write",
-            (Agent::Thread, _, true) => "store",
-            (Agent::Thread, _, false) => "load",
-            (Agent::Copy, ..) => "cp.async",
-            (Agent::Bulk, ..) => "bulk copy",
-            (Agent::Store, ..) => "asynchronous store",
-            (Agent::Wgmma, ..) => "wgmma",
-        }
-    }
-}
-
-impl fmt::Display for Party {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = if self.writes { "written" } else { "read" };
-        match self.agent {
-            Agent::Thread => write!(f, "{verb} by {}", self.who),
-            _ => write!(f, "{verb} by a {} from {}", self.noun(), self.who),
-        }
     }
 }

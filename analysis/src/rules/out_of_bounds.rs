@@ -1,9 +1,9 @@
 //! The rule `out-of-bounds`.
 
-use crate::defect::{At, Defect, Who};
-use crate::program::SiteId;
-use crate::ranges::Span;
 use crate::replay::shadow::SHARED;
+use crate::rules::{At, Diagnostic, Who};
+use crate::trace::bytes::Span;
+use crate::trace::program::SiteId;
 
 rule! {
     /// An access or a copy lies outside every allocation, or outside its block's shared memory.
@@ -28,7 +28,7 @@ rule! {
 /// What an access does, in words, and its threads unless it is the host's.
 pub(crate) type Actor = (String, Option<Who>);
 
-pub(crate) fn global(at: At, (label, who): Actor, stray: Span, nearest: Option<(Span, At)>) -> Defect {
+pub(crate) fn global(at: At, (label, who): Actor, stray: Span, nearest: Option<(Span, At)>) -> Diagnostic {
     let place = match nearest {
         Some((span, _)) if stray.start >= span.end => {
             format!("{} bytes past the end of an allocation of {}", stray.start - span.end, span.len())
@@ -38,19 +38,21 @@ pub(crate) fn global(at: At, (label, who): Actor, stray: Span, nearest: Option<(
         }
         None => "in no allocation".into(),
     };
-    let defect =
-        Defect::new(format!("this access is {place}"), "check the index and the size of the allocation")
+    let diagnostic =
+        Diagnostic::new(format!("this access is {place}"), "check the index and the size of the allocation")
             .mark(at, label)
             .by(who)
             .touching(stray.start);
     nearest
         .into_iter()
-        .fold(defect, |defect, (bytes, made)| defect.mark_allocation(made, "allocated here", bytes))
+        .fold(diagnostic, |diagnostic, (bytes, made)| {
+            diagnostic.mark_allocation(made, "allocated here", bytes)
+        })
         .note(format!("at {:#x}", stray.start))
 }
 
-pub(crate) fn shared(site: SiteId, who: Who, address: u64, bytes: u64) -> Defect {
-    Defect::new(
+pub(crate) fn shared(site: SiteId, who: Who, address: u64, bytes: u64) -> Diagnostic {
+    Diagnostic::new(
         format!("this access lies outside the block's {bytes} bytes of shared memory"),
         "check the index and the launch's shared memory size",
     )

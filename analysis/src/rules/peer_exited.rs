@@ -1,7 +1,7 @@
 //! The rule `peer-exited`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// A block uses the shared memory of a peer in its cluster that may have exited.
@@ -25,8 +25,8 @@ rule! {
     "peer-exited": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(site: SiteId, who: Who, rank: usize, exit: SiteId) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(site: SiteId, who: Who, rank: usize, exit: SiteId) -> Diagnostic {
+    Diagnostic::new(
         format!("the block of rank {rank} may have exited when this uses its shared memory"),
         "put a cluster barrier before the blocks exit",
     )

@@ -1,7 +1,7 @@
 //! The rule `peer-not-started`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// A block uses the shared memory of a peer in its cluster that may not have started.
@@ -21,8 +21,8 @@ rule! {
     "peer-not-started": Barrier, Error, default = true
 }
 
-pub(crate) fn defect(site: SiteId, who: Who, rank: usize) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(site: SiteId, who: Who, rank: usize) -> Diagnostic {
+    Diagnostic::new(
         format!("the block of rank {rank} may not have started when this uses its shared memory"),
         "put a cluster barrier before it",
     )

@@ -1,8 +1,8 @@
 //! The rule `phase-overrun`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// An mbarrier can complete a further phase before a waiter has seen the last one.
@@ -33,9 +33,9 @@ rule! {
 
 const HELP: &str = "have the waiters arrive on a second barrier, and wait for that before arriving again";
 
-pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
+pub(crate) fn diagnostic((site, who): (SiteId, Who), next: &PhaseFacts) -> Diagnostic {
     let number = next.number;
-    Defect::new(
+    Diagnostic::new(
         format!("phase {number} can complete before this wait has seen phase {}", number.saturating_sub(1)),
         HELP,
     )
@@ -45,8 +45,8 @@ pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
     .about(next)
 }
 
-pub(crate) fn early_arrival((site, who): (SiteId, Who), last: &PhaseFacts) -> Defect {
-    Defect::new(
+pub(crate) fn early_arrival((site, who): (SiteId, Who), last: &PhaseFacts) -> Diagnostic {
+    Diagnostic::new(
         format!(
             "this arrival for phase {} can come before phase {} is complete",
             last.number + 1,

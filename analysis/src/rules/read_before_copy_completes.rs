@@ -1,8 +1,8 @@
 //! The rule `read-before-copy-completes`.
 
 use super::Party;
-use crate::defect::Defect;
 use crate::replay::groups::Wait;
+use crate::rules::Diagnostic;
 
 rule! {
     /// Memory is read while an asynchronous copy may still be writing it.
@@ -46,7 +46,7 @@ pub(crate) enum Cause {
     Barrier,
 }
 
-pub(crate) fn defect(copy: Party, read: Party, cause: Cause) -> Defect {
+pub(crate) fn diagnostic(copy: Party, read: Party, cause: Cause) -> Diagnostic {
     let (help, wait) = match cause {
         Cause::Uncommitted(wait) => (
             "commit the copy before waiting".into(),
@@ -69,12 +69,12 @@ pub(crate) fn defect(copy: Party, read: Party, cause: Cause) -> Defect {
             None,
         ),
     };
-    let defect = Defect::new(
+    let diagnostic = Diagnostic::new(
         format!("this {} can run while a copy is still writing its bytes", read.noun()),
         String::new(),
     );
-    let defect = Defect { help, ..defect }.mark_access(read).mark_access(copy);
-    wait.into_iter().fold(defect, |defect, (wait, label): (Wait, String)| {
-        defect.mark(wait.site, label).by(copy.who.at(wait.time))
+    let diagnostic = Diagnostic { help, ..diagnostic }.mark_access(read).mark_access(copy);
+    wait.into_iter().fold(diagnostic, |diagnostic, (wait, label): (Wait, String)| {
+        diagnostic.mark(wait.site, label).by(copy.who.at(wait.time))
     })
 }

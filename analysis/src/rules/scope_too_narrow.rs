@@ -1,8 +1,8 @@
 //! The rule `scope-too-narrow`.
 
 use super::Party;
-use crate::defect::Defect;
-use crate::program::SiteId;
+use crate::rules::Diagnostic;
+use crate::trace::program::SiteId;
 
 rule! {
     /// An atomic or a fence has block scope, but the threads that rely on it are in different blocks.
@@ -21,8 +21,8 @@ rule! {
     "scope-too-narrow": Race, Error, default = true
 }
 
-pub(crate) fn accesses(first: Party, second: Party) -> Defect {
-    Defect::new(
+pub(crate) fn accesses(first: Party, second: Party) -> Diagnostic {
+    Diagnostic::new(
         "these accesses are atomic only within a block, and come from different blocks",
         "give them device scope",
     )
@@ -30,8 +30,8 @@ pub(crate) fn accesses(first: Party, second: Party) -> Defect {
     .mark_access(first)
 }
 
-pub(crate) fn flag(first: Party, second: Party, write: SiteId, read: SiteId) -> Defect {
-    Defect::new(
+pub(crate) fn flag(first: Party, second: Party, write: SiteId, read: SiteId) -> Diagnostic {
+    Diagnostic::new(
         format!("this {} is handed to another block with block scope", first.noun()),
         "give the fence, and the flag's write and read, device scope",
     )

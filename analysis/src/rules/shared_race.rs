@@ -1,8 +1,8 @@
 //! The rule `shared-race`.
 
 use super::Party;
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// Two threads use the same byte of shared memory, one writes it, and nothing orders them.
@@ -28,20 +28,20 @@ rule! {
 }
 
 /// `write` is the one that writes, if only one does.
-pub(crate) fn defect(write: Party, other: Party) -> Defect {
+pub(crate) fn diagnostic(write: Party, other: Party) -> Diagnostic {
     let help = match (write.who.block == other.who.block, write.who.warp == other.who.warp) {
         _ if write.strong != other.strong => "make both accesses atomic, or put a barrier between them",
         (true, true) => "put a __syncwarp that names both lanes between them",
         (true, false) => "put a __syncthreads, or a barrier that both warps use, between them",
         (false, _) => "give each block its own bytes, or order the blocks with a cluster or grid barrier",
     };
-    Defect::new(format!("this {} races with another thread's {}", other.noun(), write.noun()), help)
+    Diagnostic::new(format!("this {} races with another thread's {}", other.noun(), write.noun()), help)
         .mark_access(other)
         .mark_access(write)
 }
 
-pub(crate) fn collision(site: SiteId, who: Who, address: u64) -> Defect {
-    Defect::new(
+pub(crate) fn collision(site: SiteId, who: Who, address: u64) -> Diagnostic {
+    Diagnostic::new(
         "lanes of one warp store different values to the same address",
         "let one lane store, or use an atomic",
     )

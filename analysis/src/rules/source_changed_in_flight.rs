@@ -1,7 +1,7 @@
 //! The rule `source-changed-in-flight`.
 
 use super::Party;
-use crate::defect::Defect;
+use crate::rules::Diagnostic;
 
 rule! {
     /// Memory is written while an asynchronous copy or a `wgmma` may be reading it.
@@ -30,7 +30,7 @@ rule! {
     "source-changed-in-flight": Async, Error, default = true
 }
 
-pub(crate) fn defect(read: Party, write: Party, in_flight: bool) -> Defect {
+pub(crate) fn diagnostic(read: Party, write: Party, in_flight: bool) -> Diagnostic {
     let noun = read.noun();
     let help = match in_flight {
         true => format!("wait for the {noun} before its source is changed"),
@@ -39,7 +39,7 @@ pub(crate) fn defect(read: Party, write: Party, in_flight: bool) -> Defect {
             write.noun()
         ),
     };
-    Defect::new(format!("this {} can run while a {noun} is reading its bytes", write.noun()), help)
+    Diagnostic::new(format!("this {} can run while a {noun} is reading its bytes", write.noun()), help)
         .mark_access(write)
         .mark_access(read)
 }

@@ -1,7 +1,7 @@
 //! The rule `stage-refilled-while-read`.
 
 use super::Party;
-use crate::defect::Defect;
+use crate::rules::Diagnostic;
 
 rule! {
     /// A copy refills memory that threads or a `wgmma` may still be reading.
@@ -26,8 +26,8 @@ rule! {
     "stage-refilled-while-read": Async, Error, default = true
 }
 
-pub(crate) fn defect(copy: Party, read: Party) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(copy: Party, read: Party) -> Diagnostic {
+    Diagnostic::new(
         format!("this copy can overwrite bytes that a {} has not finished reading", read.noun()),
         "release the stage only once its reads are over, and wait for that before refilling it",
     )

@@ -1,8 +1,8 @@
 //! The rule `stale-phase-wait`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// A wait passes on a phase that was complete already, and not on the one that it was meant for.
@@ -30,12 +30,12 @@ rule! {
     "stale-phase-wait": Barrier, Error, default = true
 }
 
-pub(crate) fn defect((site, who): (SiteId, Who), next: &PhaseFacts) -> Defect {
+pub(crate) fn diagnostic((site, who): (SiteId, Who), next: &PhaseFacts) -> Diagnostic {
     let passed = match next.number {
         0 => "before any phase is complete".into(),
         number => format!("on phase {} again", number - 1),
     };
-    Defect::new(
+    Diagnostic::new(
         format!("this wait passes {passed}, and does not wait for phase {}", next.number),
         "flip the parity once for each phase, and keep it in step with the other side",
     )

@@ -1,8 +1,8 @@
 //! The rule `stream-race`.
 
-use crate::defect::{At, Defect, Work};
-use crate::program::SiteId;
-use crate::ranges::Span;
+use crate::rules::{At, Diagnostic, Work};
+use crate::trace::bytes::Span;
+use crate::trace::program::SiteId;
 
 rule! {
     /// Two launches, copies or memsets touch the same bytes, one writes them, and nothing orders the two.
@@ -43,18 +43,18 @@ pub(crate) struct Side {
 }
 
 impl Side {
-    pub fn mark(&self, defect: Defect) -> Defect {
+    pub fn mark(&self, diagnostic: Diagnostic) -> Diagnostic {
         let (verb, what) = (if self.writes { "written" } else { "read" }, &self.what);
         let graph = if self.graph_launch.is_some() { "in a graph " } else { "" };
         let instruction = self.site.map(|site| (At::Site(site), format!("{verb} by {what}")));
         let call = (At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream));
-        instruction.into_iter().chain([call]).fold(defect, |defect, (at, label)| {
-            defect.mark(at, label).with(|mark| mark.work = Some(self.work))
+        instruction.into_iter().chain([call]).fold(diagnostic, |diagnostic, (at, label)| {
+            diagnostic.mark(at, label).with(|mark| mark.work = Some(self.work))
         })
     }
 }
 
-pub(crate) fn defect([first, second]: &[Side; 2], bytes: Span, starts_early: bool) -> Defect {
+pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, starts_early: bool) -> Diagnostic {
     let help = if starts_early {
         "it is launched with programmatic serialisation: call cudaGridDependencySynchronize before this access".into()
     } else if first.graph_launch.is_some() && first.graph_launch == second.graph_launch {
@@ -73,7 +73,7 @@ pub(crate) fn defect([first, second]: &[Side; 2], bytes: Span, starts_early: boo
         first.what,
         verb(first)
     );
-    first.mark(second.mark(Defect::new(message, help))).touching(bytes.start).note(format!(
+    first.mark(second.mark(Diagnostic::new(message, help))).touching(bytes.start).note(format!(
         "{} bytes at {:#x}, at least",
         bytes.len(),
         bytes.start

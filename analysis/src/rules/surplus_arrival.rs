@@ -1,8 +1,8 @@
 //! The rule `surplus-arrival`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::phases::PhaseFacts;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// An mbarrier gets more arrivals than its count, so its phase can complete without one of them.
@@ -28,8 +28,8 @@ rule! {
     "surplus-arrival": Barrier, Error, default = true
 }
 
-pub(crate) fn defect((site, who): (SiteId, Who), phase: &PhaseFacts) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic((site, who): (SiteId, Who), phase: &PhaseFacts) -> Diagnostic {
+    Diagnostic::new(
         format!("phase {} of this mbarrier has its {} arrivals without this one", phase.number, phase.count),
         "make the count equal to the arrivals of one phase",
     )

@@ -1,8 +1,8 @@
 //! The rule `uninitialised-global-read`.
 
-use crate::defect::{At, Defect};
-use crate::program::SiteId;
-use crate::ranges::Span;
+use crate::rules::{At, Diagnostic};
+use crate::trace::bytes::Span;
+use crate::trace::program::SiteId;
 
 rule! {
     /// A kernel reads device memory that nothing has written since it was allocated.
@@ -26,9 +26,12 @@ rule! {
     "uninitialised-global-read": Memory, Error, default = false
 }
 
-pub(crate) fn defect(site: SiteId, bytes: Span, made: At) -> Defect {
-    Defect::new("this reads global memory that was never written", "set or copy all of the allocation first")
-        .mark(site, format!("reads {} unwritten bytes at {:#x}", bytes.len(), bytes.start))
-        .touching(bytes.start)
-        .mark(made, "allocated here")
+pub(crate) fn diagnostic(site: SiteId, bytes: Span, made: At) -> Diagnostic {
+    Diagnostic::new(
+        "this reads global memory that was never written",
+        "set or copy all of the allocation first",
+    )
+    .mark(site, format!("reads {} unwritten bytes at {:#x}", bytes.len(), bytes.start))
+    .touching(bytes.start)
+    .mark(made, "allocated here")
 }

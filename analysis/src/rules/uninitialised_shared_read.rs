@@ -1,8 +1,8 @@
 //! The rule `uninitialised-shared-read`.
 
-use crate::defect::{Defect, Who};
-use crate::program::SiteId;
 use crate::replay::shadow::SHARED;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::program::SiteId;
 
 rule! {
     /// A thread reads shared memory that its block has not written.
@@ -27,8 +27,8 @@ rule! {
     "uninitialised-shared-read": Memory, Error, default = false
 }
 
-pub(crate) fn defect(site: SiteId, who: Who, address: u64) -> Defect {
-    Defect::new(
+pub(crate) fn diagnostic(site: SiteId, who: Who, address: u64) -> Diagnostic {
+    Diagnostic::new(
         "this reads shared memory that was never written",
         "write every element that is read, padding too",
     )

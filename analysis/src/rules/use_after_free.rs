@@ -1,8 +1,8 @@
 //! The rule `use-after-free`.
 
 use super::out_of_bounds::Actor;
-use crate::defect::{At, Defect};
-use crate::ranges::Span;
+use crate::rules::{At, Diagnostic};
+use crate::trace::bytes::Span;
 
 rule! {
     /// Memory is used after the host or the device has freed it.
@@ -23,15 +23,15 @@ rule! {
     "use-after-free": Memory, Error, default = true
 }
 
-pub(crate) fn defect(
+pub(crate) fn diagnostic(
     at: At,
     (label, who): Actor,
     stray: Span,
     allocation: Span,
     made: At,
     freed: At,
-) -> Defect {
-    Defect::new("this memory has been freed", "free it after its last use")
+) -> Diagnostic {
+    Diagnostic::new("this memory has been freed", "free it after its last use")
         .mark(at, label)
         .by(who)
         .touching(stray.start)

@@ -1,7 +1,7 @@
 //! The rule `write-before-copy-completes`.
 
 use super::Party;
-use crate::defect::Defect;
+use crate::rules::Diagnostic;
 
 rule! {
     /// Memory is written while an asynchronous copy may be writing it too.
@@ -30,13 +30,13 @@ rule! {
     "write-before-copy-completes": Async, Error, default = true
 }
 
-pub(crate) fn defect(copy: Party, write: Party, in_flight: bool) -> Defect {
+pub(crate) fn diagnostic(copy: Party, write: Party, in_flight: bool) -> Diagnostic {
     let help = if in_flight {
         "wait for the copy before its memory is used again"
     } else {
         "order the two with a wait and a barrier"
     };
-    Defect::new(format!("this {} can run while a copy is writing the same bytes", write.noun()), help)
+    Diagnostic::new(format!("this {} can run while a copy is writing the same bytes", write.noun()), help)
         .mark_access(write)
         .mark_access(copy)
 }

@@ -1,0 +1,3 @@
+//! Finds accesses that conflict and that nothing orders. It knows no rule.
+
+pub mod host;

@@ -1,0 +1,154 @@
+//! The analysis as a map over ranges of launches, and a reduce over their findings and footprints.
+//! However the launches are divided, the report is the same.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use warptrace_schema::{ApiParam, Event, Finished, Frame, Launch, Result, SourceLine, Table, Trace};
+
+use super::{host, report};
+use crate::driver::summarise::{self, Summaries};
+use crate::rules::Observations;
+use crate::trace::program::{KernelFeatures, Program};
+use crate::{Options, Report, global};
+
+/// All that some consecutive launches show by themselves.
+#[derive(Serialize, Deserialize)]
+pub struct Shard {
+    summaries: Summaries,
+    observations: Observations,
+    /// What each launch's kernel was taken to be. A later launch may run code that changes that.
+    features: Vec<KernelFeatures>,
+}
+
+fn features(program: &Program, launches: Range<u32>) -> Option<Vec<KernelFeatures>> {
+    let launches = program.launches.get(launches.start as usize..launches.end as usize)?;
+    Some(launches.iter().map(|launch| program.kernel_of(launch).features).collect())
+}
+
+impl Shard {
+    /// Divides a trace's launches into at most `count` ranges with about as many events each.
+    pub fn plan(trace: &Trace, count: u32) -> Vec<Range<u32>> {
+        let launches = trace.manifest().rows(Launch::NAME).clamp(1, u32::MAX.into()) as u32;
+        // A file's events are taken to be spread evenly over its launches.
+        let before = |launch: u32| -> f64 {
+            let files = trace.manifest().parts(Event::NAME).iter();
+            let shares = files.map(|file| {
+                let [first, last] = file.launches.unwrap_or([0, launches - 1]).map(f64::from);
+                file.rows as f64 * ((f64::from(launch) - first) / (last - first + 1.0)).clamp(0.0, 1.0)
+            });
+            shares.sum()
+        };
+        let (count, all, mut ranges) = (count.clamp(1, launches), before(launches), Vec::<Range<u32>>::new());
+        for share in 1..=count {
+            let start = ranges.last().map_or(0, |last| last.end);
+            let mut ends = start + 1..launches;
+            while !ends.is_empty() && share < count {
+                let middle = ends.start.midpoint(ends.end);
+                ends = if before(middle) < all * f64::from(share) / f64::from(count) {
+                    middle + 1..ends.end
+                } else {
+                    ends.start..middle
+                };
+            }
+            ranges.push(start..ends.end);
+            if ends.end == launches {
+                break;
+            }
+        }
+        ranges
+    }
+
+    /// Analyses these launches of a trace. It reads only the files of events that may hold them.
+    pub fn new(trace: &Trace, options: &Options, launches: Range<u32>) -> Result<Self> {
+        Self::of(&Program::load(trace, options)?, launches)
+    }
+
+    fn of(program: &Program, launches: Range<u32>) -> Result<Self> {
+        let (mut summaries, mut observations) = summarise::run(program, launches)?;
+        let details = global::inspect(
+            program,
+            &summaries,
+            &global::Questions::of(program, &summaries),
+            &mut observations,
+        )?;
+        global::contest(program, &summaries, summaries.ids(), &details, &mut observations)?;
+        summaries.launches.iter_mut().for_each(|summary| summary.contested = Default::default());
+        Ok(Self { features: features(program, summaries.ids()).unwrap_or_default(), summaries, observations })
+    }
+
+    /// Its launches.
+    pub fn launches(&self) -> Range<u32> {
+        self.summaries.ids()
+    }
+
+    /// Whether it is what the whole trace would give for the launches from `first` on.
+    fn holds(&self, program: &Program, first: u32) -> bool {
+        let last_file = program.trace.parts::<Event>().ok().and_then(<[_]>::last).map(|part| part.number);
+        self.summaries.first == first
+            && features(program, self.summaries.ids()).is_some_and(|features| features == self.features)
+            && self.summaries.launches.iter().all(|summary| summary.files.last().copied() <= last_file)
+    }
+}
+
+/// Analyses a trace, given shards of its first launches, in order, that were made with the same rules.
+pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Report> {
+    // A report may need none of these, but a damaged trace is never clean.
+    let unread = || trace.verify::<ApiParam>().and(trace.verify::<Frame>()).and(trace.verify::<SourceLine>());
+    let (program, unread) = rayon::join(|| Program::load(trace, options), unread);
+    let program = unread.and(program)?;
+    let (mut summaries, mut observations) = (Summaries::default(), Observations::default());
+    for shard in shards {
+        if shard.holds(&program, summaries.ids().end) {
+            summaries.append(shard.summaries);
+            observations.merge(shard.observations);
+        }
+    }
+    let (timeline, rest) = rayon::join(
+        || host::Timeline::load(&program),
+        || summarise::run(&program, summaries.ids().end..u32::MAX),
+    );
+    let (timeline, (rest, found)) = (timeline?, rest?);
+    let (mut questions, new) = (global::Questions::of(&program, &rest), rest.ids());
+    summaries.append(rest);
+    observations.merge(found);
+
+    timeline.ask(&program, &summaries, &mut questions, &mut observations);
+    let details = global::inspect(&program, &summaries, &questions, &mut observations)?;
+    global::contest(&program, &summaries, new, &details, &mut observations)?;
+    timeline.check(&program, &summaries, &details, &mut observations);
+    report::assemble(&program, &summaries, timeline.moves_memory(), observations)
+}
+
+/// Makes shards of a recording's launches as they finish.
+pub struct Follower<'a> {
+    options: &'a Options,
+    program: Option<Program<'a>>,
+    shards: Vec<Shard>,
+    /// After an error it does nothing. [`merge`] then meets that error in the finished trace.
+    stopped: bool,
+}
+
+impl<'a> Follower<'a> {
+    /// One that has seen no launch.
+    pub fn new(options: &'a Options) -> Self {
+        Self { options, program: None, shards: Vec::new(), stopped: false }
+    }
+
+    /// Analyses the next launches.
+    pub fn follow(&mut self, Finished { trace, launches, kernels, sites }: Finished) {
+        let program = self.program.get_or_insert_with(|| Program::new(trace.clone(), self.options));
+        program.trace = trace;
+        let next = || {
+            let first = program.launches.len() as u32;
+            program.add_code(kernels, sites).and_then(|()| program.add_launches(launches))?;
+            Shard::of(program, first..program.launches.len() as u32)
+        };
+        self.stopped = self.stopped || next().map(|shard| self.shards.push(shard)).is_err();
+    }
+
+    /// What [`merge`] takes.
+    pub fn into_shards(self) -> Vec<Shard> {
+        self.shards
+    }
+}

@@ -1,0 +1,7 @@
+//! Happens-before. It knows no rule.
+
+pub mod assumptions;
+mod caveats;
+pub mod host;
+
+pub use caveats::{Caveats, Subject};

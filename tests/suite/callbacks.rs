@@ -1,0 +1,1 @@
+//! The Sanitizer API's callbacks on the host.

@@ -1,0 +1,1 @@
+//! A new bug never passes a gate.

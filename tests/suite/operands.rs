@@ -1,0 +1,1 @@
+//! The operands that no callback gives.
