@@ -41,7 +41,9 @@ def record(recorder: list[str], folder: Path, archive: Path, program: list[str],
     shutil.rmtree(trace, ignore_errors=True)
     shutil.copytree(draft, trace)
     rules = "all" if name.startswith("cases/memory_") else "default"
-    options = ["--name", name, "--rules", rules, "--in-place", "--replace", "--keep-expected"]
+    options = ["--name", name, "--rules", rules, "--in-place", "--replace"]
+    if (archive / "entries" / f"{name}.json").exists():
+        options.append("--keep-expected")
     command = [recorder[0], "archive", "add", str(archive), str(trace), *options]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     return f"{name} was not added:\n{run.stderr}" if run.returncode else None

@@ -40,7 +40,8 @@ use std::sync::atomic::AtomicU64;
 use warptrace_schema::{Result, Trace};
 
 pub use crate::driver::shard::{Follower, Shard, merge};
-pub use crate::findings::{Finding, Label, Line, evidence, fingerprint};
+pub use crate::findings::gaps::{gaps, program_name};
+pub use crate::findings::{Finding, Former, Label, Line, Pair, Setting, Side, Sighting, evidence};
 pub use crate::order::assumptions::{self, Assumption, AssumptionSet};
 pub use crate::report::*;
 pub use crate::rules::{Family, Rule, RuleSet, Severity};

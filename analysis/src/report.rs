@@ -70,6 +70,16 @@ pub struct Coverage {
     pub async_operations: u64,
     /// mbarrier phases that were replayed with known counts.
     pub barrier_phases: u64,
-    /// What the recorder or a slice left out, in its own words.
-    pub notes: Vec<String>,
+    /// What was left out on purpose.
+    pub omissions: Vec<Omission>,
+}
+
+/// Something that was left out on purpose, in the words of whatever left it out. A count of 0 is not known.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "by", rename_all = "lowercase")]
+pub enum Omission {
+    /// The recorder's filters left it out.
+    Filter { what: String, count: u64 },
+    /// `warptrace slice` cut it away.
+    Slice { what: String, count: u64 },
 }

@@ -1,10 +1,11 @@
 //! `entries/NAME.json`: where a trace is, where it came from, and what should be found in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use warptrace_report::Suppression;
 use warptrace_schema::Provenance;
 
 use crate::store::Stored;
@@ -32,7 +33,13 @@ pub struct Entry {
     pub provenance: Origin,
     /// The rules as they were given, so that `default` and `all` take in later rules.
     pub rules: String,
-    /// Whether the report was complete when its findings were stored.
+    /// The assumptions that it is analysed without.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub no_assume: BTreeSet<String>,
+    /// What may pass in it without being expected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suppressions: Vec<Suppression>,
+    /// Whether the trace held a whole, successful run when its findings were stored.
     pub complete: bool,
     /// The findings, in the report's order.
     pub expected: Vec<Expected>,

@@ -17,6 +17,7 @@
 
 mod change;
 mod check;
+mod criteria;
 mod entry;
 mod expected;
 mod git;
@@ -26,18 +27,17 @@ mod select;
 mod store;
 mod sums;
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use warptrace_draft::{Draft, Scratch};
 use warptrace_schema::{Source, Trace};
 
 pub use crate::change::Addition;
 pub use crate::check::{Checked, Checking, Status};
+pub use crate::criteria::Criteria;
 pub use crate::entry::{Entry, Origin};
 pub use crate::expected::Expected;
 pub use crate::git::Commit;
@@ -67,19 +67,24 @@ pub struct Archive {
 /// An entry's trace on this machine, with its checksum verified.
 struct Fetched {
     folder: PathBuf,
-    download: Option<TempDir>,
+    download: Option<Scratch>,
 }
 
 /// All the traces of an archive, as folders on this machine. Downloaded ones are deleted with this value.
 pub struct Traces {
     /// Each entry's name and its trace's folder, in the order of the names.
     pub folders: Vec<(String, PathBuf)>,
-    _downloads: Vec<TempDir>,
+    _downloads: Vec<Scratch>,
+}
+
+/// Whether a location is a URL, or the folder of an archive.
+pub fn is_archive(location: &str) -> bool {
+    location.contains("://") || Path::new(location).join(HEADER).exists()
 }
 
 /// The traces of the archive at `location`, or `None` if that is a path and no archive. A damaged entry is an error.
 pub fn traces(location: &str) -> Result<Option<Traces>> {
-    if !location.contains("://") && !Path::new(location).join(HEADER).exists() {
+    if !is_archive(location) {
         return Ok(None);
     }
     let archive = Archive::open(location)?;
@@ -137,25 +142,25 @@ impl Archive {
 
     /// Copies an entry's trace to a new folder, which appears only if the copy is whole.
     pub fn get(&self, name: &str, output: &Path) -> Result<()> {
-        let is_free = output.symlink_metadata().is_err()
-            || fs::read_dir(output).is_ok_and(|mut list| list.next().is_none());
-        ensure!(is_free, warptrace_schema::Error::Exists(output.into()));
-        let output = std::path::absolute(output)?;
-        let parent = output.parent().unwrap_or(&output);
+        ensure!(warptrace_draft::is_free(output), warptrace_schema::Error::Exists(output.into()));
         let copied = self.visit(self.entry(name)?.ok_or_else(|| self.unknown(name))?, |entry| {
-            fs::create_dir_all(parent)?;
-            let draft = private_folder(".warptrace-", parent)?;
+            let draft = Draft::folder(output)?;
             self.store.download(&entry.path, draft.path())?;
             self.compare(entry, draft.path()).map(|()| draft)
         });
         let draft =
             copied.with_context(|| format!("cannot get {name}"))?.ok_or_else(|| self.unknown(name))?;
-        fs::rename(draft.path(), &output).with_context(|| format!("cannot make {}", output.display()))
+        draft.publish().with_context(|| format!("cannot make {}", output.display()))
     }
 
     /// An entry's trace, whose files are fetched only as they are read.
     pub fn into_trace(self, name: &str) -> Result<Trace> {
-        let Entry { path, sha256, .. } = self.entry(name)?.ok_or_else(|| self.unknown(name))?;
+        let entry = self.entry(name)?.ok_or_else(|| self.unknown(name))?;
+        self.into_trace_of(&entry)
+    }
+
+    fn into_trace_of(self, entry: &Entry) -> Result<Trace> {
+        let Entry { name, path, sha256, .. } = entry.clone();
         if let Some(folder) = self.store.folder(&path)? {
             return Ok(Trace::open(&folder)?);
         }
@@ -178,7 +183,7 @@ impl Archive {
         let fetched = match self.store.folder(&entry.path)? {
             Some(folder) => Fetched { folder, download: None },
             None => {
-                let download = private_folder("warptrace-", &std::env::temp_dir())?;
+                let download = Scratch::new_in(&std::env::temp_dir())?;
                 self.store.download(&entry.path, download.path())?;
                 Fetched { folder: download.path().into(), download: Some(download) }
             }
@@ -203,12 +208,4 @@ impl Archive {
     fn unknown(&self, name: &str) -> anyhow::Error {
         anyhow!("{} has no entry called {name:?}. `warptrace archive list` names them.", self.location)
     }
-}
-
-/// A temporary folder that, like a trace's, only its owner can read.
-fn private_folder(prefix: &str, parent: &Path) -> Result<TempDir> {
-    Ok(tempfile::Builder::new()
-        .prefix(prefix)
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(parent)?)
 }

@@ -1,62 +1,93 @@
-//! What `analyze` and `check` do with a report: their options, and its formats.
+//! The options with which `analyze`, `check`, `diff` and `shards merge` judge and print a report.
 //!
-//! Files that options name are opened as the options are parsed, so that `check` refuses a bad one before the
-//! program runs. A finding keeps its number whatever is suppressed, since `slice` takes that number.
+//! All that they name is opened before the work begins, so that `check` refuses a bad file before the program runs.
 
-mod html;
-mod sarif;
-mod sources;
-mod suppressions;
-
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use serde::Serialize;
-use warptrace_analysis::{Finding, Report, RuleSet};
+use regex::Regex;
+use warptrace_analysis::{Options, Report};
+use warptrace_archive::Archive;
+use warptrace_draft::Draft;
+use warptrace_report::diff::Totals;
+use warptrace_report::render::{self, Palette};
+use warptrace_report::words::{counted, harmless};
+use warptrace_report::{Baseline, Gate, Outcome, SourceRoot, Suppression, Suppressions};
 use warptrace_schema::Trace;
 
-use self::sources::{Root, Sources};
-use self::suppressions::{Suppressed, Suppressions};
-use crate::text::{counted, harmless};
-use crate::{COULD_NOT_TELL, FINDINGS, diff, print, progress, text};
+use crate::arguments::Model;
+use crate::{print, progress, say};
 
 #[derive(Args)]
 pub struct Analysis {
-    /// The rules to apply, with commas between: their names, `default` or `all`
-    #[arg(long, default_value = "default")]
-    pub rules: RuleSet,
-    /// How to print the report. Unless it is `text`, a checked program's output goes to standard error
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    pub format: Format,
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub reporting: Reporting,
     /// Compare with this earlier trace, and exit with 1 only for findings that it lacks
-    #[arg(long, value_name = "OLD", value_parser = opened(is_trace))]
-    baseline: Option<PathBuf>,
-    /// Leave out the findings that this TOML file names; may be repeated
+    #[arg(long, value_name = "OLD")]
+    pub baseline: Option<PathBuf>,
+    /// OLD is an archive: compare with this entry of it
+    #[arg(long, value_name = "NAME", requires = "baseline")]
+    pub baseline_entry: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Reporting {
+    /// How to print the report. Unless it is `text`, a checked program's output goes to standard error
+    /// [default: by the ending of --output, or text]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Write the report to this file, and print it as text too
+    #[arg(long = "output", value_name = "FILE", value_parser = opened(can_replace))]
+    report_file: Option<PathBuf>,
+    /// Report only what happened in pytest tests whose name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    test: Vec<Regex>,
+    /// Let pass what this TOML file names; may be repeated
     #[arg(long, value_name = "FILE", value_parser = opened(Suppressions::load))]
     suppressions: Vec<Suppressions>,
-    /// Write a new file that suppresses the findings of this report
+    /// Report what the built-in suppressions hide in vendors' libraries too
+    #[arg(long)]
+    no_built_in_suppressions: bool,
+    /// Write a new file with the narrowest suppressions under which this report passes
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "warptrace-suppressions.toml")]
-    #[arg(value_parser = opened(suppressions::can_write))]
+    #[arg(value_parser = opened(can_create))]
     write_suppressions: Option<PathBuf>,
     /// Look for the program's source files in this folder, and give their paths from there
-    #[arg(long, value_name = "FOLDER", value_parser = opened(Root::open))]
-    source_root: Option<Root>,
+    #[arg(long, value_name = "FOLDER", value_parser = opened(SourceRoot::open))]
+    source_root: Option<SourceRoot>,
+    /// What tells this SARIF report from the others of one commit [default: warptrace/PROGRAM]
+    #[arg(long, value_name = "NAME")]
+    sarif_category: Option<String>,
+}
+
+/// For the commands that do not record, where `--kernel` is free.
+#[derive(Args)]
+pub struct Kernels {
+    /// Report only what happened in kernels whose name matches; may be repeated
+    #[arg(long, value_name = "REGEX")]
+    pub kernel: Vec<Regex>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+enum Format {
     Text,
     Json,
     /// SARIF 2.1.0, for code scanning
     Sarif,
     /// One page, with a picture of each finding
     Html,
+    /// JUnit XML, for a CI service's list of tests
+    Junit,
 }
 
 /// Parses a path into what `open` makes of it.
-fn opened<T: Clone + Send + Sync + 'static>(
+pub fn opened<T: Clone + Send + Sync + 'static>(
     open: fn(&Path) -> Result<T>,
 ) -> impl TypedValueParser<Value = T> {
     PathBufValueParser::new().try_map(move |path| {
@@ -64,121 +95,147 @@ fn opened<T: Clone + Send + Sync + 'static>(
     })
 }
 
-fn is_trace(path: &Path) -> Result<PathBuf> {
-    Ok(Trace::open(path)?.root().to_owned())
+/// Whether a path is a pipe or a device, such as `/dev/stdout`, which is written to and never replaced.
+fn is_stream(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-/// A report as the formats show it. Serialised, it is the output of `--format json`.
-#[derive(Serialize)]
-struct Outcome {
-    /// Without the findings that are suppressed.
-    #[serde(flatten)]
-    report: Report,
-    suppressed: Vec<Suppressed>,
-    unused_suppressions: Vec<String>,
-    /// For each finding, taken before any source is added to it.
-    #[serde(skip)]
-    fingerprints: Vec<String>,
-    /// For each finding, if there is a baseline.
-    #[serde(skip)]
-    is_new: Option<Vec<bool>>,
+fn can_replace(path: &Path) -> Result<PathBuf> {
+    ensure!(!path.is_dir(), "it is a folder. Give a file for the report; `check` keeps a trace with -o.");
+    if is_stream(path) {
+        return Ok(path.to_owned());
+    }
+    // A link stays, and its target is replaced.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    Draft::file(&path).context("no file can be made in its folder")?;
+    Ok(path)
 }
 
-impl Outcome {
-    /// What there is to say of suppressions, a line each.
-    fn remarks(&self) -> impl Iterator<Item = String> {
-        let used = self.suppressed.iter().map(|Suppressed { finding, reason }| {
-            format!("suppressed: finding {} ({}): {reason}", finding.number, finding.rule)
-        });
-        used.chain(self.unused_suppressions.iter().map(|entry| format!("unused suppression: {entry}")))
-    }
+fn can_create(path: &Path) -> Result<PathBuf> {
+    ensure!(path.symlink_metadata().is_err(), "it already exists. Choose another file, or remove it first.");
+    can_replace(path)
+}
 
-    fn verdict(&self) -> String {
-        let mut verdict = text::verdict(&self.report);
-        if let Some(is_new) = &self.is_new {
-            verdict +=
-                &format!(", {} new since the baseline", is_new.iter().filter(|&&is_new| is_new).count());
-        }
-        if !self.suppressed.is_empty() {
-            verdict += &format!(", {} suppressed", self.suppressed.len());
-        }
-        verdict
+fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+    if is_stream(path) {
+        return fs::write(path, text);
     }
+    let draft = Draft::file(path)?;
+    fs::write(draft.path(), text)?;
+    draft.publish()
+}
 
-    fn status(&self) -> u8 {
-        let fails =
-            self.is_new.as_ref().map_or(!self.report.findings.is_empty(), |is_new| is_new.contains(&true));
-        match (fails, self.report.complete) {
-            (true, _) => FINDINGS,
-            (false, false) => COULD_NOT_TELL,
-            (false, true) => 0,
-        }
-    }
+/// The options, with all that they name opened.
+pub struct Presenter {
+    pub options: Options,
+    gate: Gate,
+    reporting: Reporting,
 }
 
 impl Analysis {
-    /// Prints the report, and gives the exit status.
-    pub fn present(&self, trace: &Trace, report: Report) -> Result<u8> {
-        let difference =
-            self.baseline.as_ref().filter(|_| matches!(self.format, Format::Text | Format::Json));
-        let mut outcome = self.sift(report, difference.is_some())?;
-        let mut sources = Sources::find(self.source_root.as_ref(), &outcome.report.findings);
-        // A finding that quotes more lines would no longer be the baseline's.
-        sources.apply(&mut outcome.report.findings, difference.is_none());
-        let findings = &outcome.report.findings;
-        let written = self.write_suppressions.as_ref().map(|path| {
-            suppressions::write(path, findings)?;
-            let entries = counted(findings.len() as u64, "finding", "findings");
-            anyhow::Ok(format!("warptrace: {} suppresses {entries}; give each its reason", path.display()))
-        });
+    /// Opens and analyses the baseline, if there is one.
+    pub fn prepare(self, kernels: Vec<Regex>) -> Result<Presenter> {
+        let Self { model, reporting, baseline, baseline_entry } = self;
+        let mut gate = Gate::default();
+        if reporting.no_built_in_suppressions {
+            gate.suppressions = Suppressions::default();
+        }
+        reporting.suppressions.iter().for_each(|file| gate.suppressions.extend(file.clone()));
+        gate.filter.kernels = kernels;
+        gate.filter.tests = reporting.test.clone();
 
-        let status = match (difference, self.format) {
-            (Some(old), format) => {
-                let remarks: Vec<String> = outcome.remarks().collect();
-                outcome.report.coverage.notes.extend(remarks);
-                diff::against_baseline(old, trace, outcome.report, &self.rules, format == Format::Json)?
+        let analyze = |trace: &Trace| progress::analyze(trace, &model.options());
+        match (baseline, baseline_entry) {
+            (None, _) => {}
+            (Some(archive), Some(name)) => {
+                let (baseline, suppressions) =
+                    Archive::open(&archive.to_string_lossy())?.into_baseline(&name, analyze)?;
+                gate.baseline = Some(baseline);
+                gate.suppressions.extend(suppressions);
             }
-            (None, format) => {
-                print(&match format {
-                    Format::Text => text::render_with(&outcome.report, outcome.remarks(), &outcome.verdict()),
-                    Format::Json => serde_json::to_string_pretty(&outcome)? + "\n",
-                    Format::Sarif => sarif::render(trace, &outcome, &self.rules)?,
-                    Format::Html => html::render(trace, &outcome, &sources)?,
-                })?;
-                outcome.status()
-            }
-        };
-        written.transpose()?.inspect(|written| eprintln!("{written}"));
-        Ok(status)
-    }
-
-    /// Takes out the suppressed findings. Those that the baseline has too stay in a difference, which
-    /// would else call them fixed.
-    fn sift(&self, mut report: Report, is_difference: bool) -> Result<Outcome> {
-        let (reasons, unused_suppressions) =
-            suppressions::apply(&self.suppressions, &report.findings, &self.rules);
-        let baseline =
-            self.baseline.as_ref().filter(|_| !is_difference || reasons.iter().any(Option::is_some));
-        let before =
-            baseline.map(|old| progress::analyze(&Trace::open(old)?, self.rules.clone())).transpose()?;
-        let were_new = before.map(|before| diff::which_are_new(&before, &report));
-
-        let (mut suppressed, mut is_new) = (Vec::new(), Vec::new());
-        for (index, (finding, reason)) in
-            std::mem::take(&mut report.findings).into_iter().zip(reasons).enumerate()
-        {
-            let new = were_new.as_ref().is_none_or(|were_new| were_new[index]);
-            match reason.filter(|_| new || !is_difference) {
-                Some(reason) => suppressed.push(Suppressed { finding, reason }),
-                None => {
-                    report.findings.push(finding);
-                    is_new.push(new);
-                }
+            (Some(old), None) => {
+                ensure!(
+                    !warptrace_archive::is_archive(&old.to_string_lossy()),
+                    "{} is an archive. Name one of its entries with --baseline-entry.",
+                    old.display()
+                );
+                let trace = Trace::open(&old)?;
+                gate.baseline = Some(Baseline { report: analyze(&trace)?, trace });
             }
         }
-        let identified = report.findings.iter().filter(|_| self.format == Format::Sarif);
-        let (fingerprints, is_new) =
-            (identified.map(Finding::fingerprint).collect(), were_new.map(|_| is_new));
-        Ok(Outcome { report, suppressed, unused_suppressions, fingerprints, is_new })
+        Ok(Presenter { options: model.options(), gate, reporting })
+    }
+}
+
+impl Presenter {
+    fn format(&self) -> Format {
+        let ending = self.reporting.report_file.as_ref().and_then(|path| path.extension()?.to_str());
+        self.reporting.format.unwrap_or(match ending {
+            Some("json") => Format::Json,
+            Some("sarif") => Format::Sarif,
+            Some("html") => Format::Html,
+            Some("xml") => Format::Junit,
+            _ => Format::Text,
+        })
+    }
+
+    /// Whether standard output must hold nothing but the report.
+    pub fn needs_standard_output(&self) -> bool {
+        self.reporting.report_file.is_none() && self.format() != Format::Text
+    }
+
+    /// Analyses a trace, and presents its report.
+    pub fn analyze(&self, trace: &Trace) -> Result<u8> {
+        self.present(trace, progress::analyze(trace, &self.options)?)
+    }
+
+    /// Prints the report, writes the files that were asked for, and gives the exit status.
+    pub fn present(&self, trace: &Trace, report: Report) -> Result<u8> {
+        let mut outcome = self.gate.judge(trace, &self.options.rules, report)?;
+        let shows_totals = !self.needs_standard_output() || self.format() == Format::Json;
+        if shows_totals
+            && let (Some(baseline), Some(comparison)) = (&self.gate.baseline, &mut outcome.comparison)
+        {
+            comparison.totals = Some(Totals::of(&baseline.trace, trace)?);
+        }
+        let narrowest =
+            self.reporting.write_suppressions.as_ref().map(|path| (path, outcome.narrowest_suppressions()));
+        if let Some(root) = &self.reporting.source_root
+            && let Err(file) = outcome.find_sources(root)
+        {
+            say(&format!(
+                "warptrace: --source-root holds none of the sources. Give the folder that stands for one of those of {file}"
+            ));
+        }
+
+        match &self.reporting.report_file {
+            None => _ = print(&self.render(&outcome, trace, Palette::COLOURED)?)?,
+            Some(path) => {
+                print(&render::text(&outcome, Palette::COLOURED))?;
+                replace(path, &self.render(&outcome, trace, Palette::PLAIN)?)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        if let Some((path, entries)) = narrowest {
+            let text = Suppression::to_toml(&entries)?;
+            File::create_new(path)
+                .and_then(|mut file| file.write_all(text.as_bytes()))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            let entries = counted(entries.len() as u64, "entry", "entries");
+            say(&format!("warptrace: {} has {entries}; give each its reason", path.display()));
+        }
+        Ok(outcome.verdict().exit_status())
+    }
+
+    fn render(&self, outcome: &Outcome, trace: &Trace, palette: Palette) -> Result<String> {
+        match self.format() {
+            Format::Text => Ok(render::text(outcome, palette)),
+            Format::Json => render::json(outcome),
+            Format::Sarif => {
+                render::sarif(outcome, &std::env::current_dir()?, self.reporting.sarif_category.as_deref())
+            }
+            Format::Html => render::html(outcome, trace),
+            Format::Junit => Ok(render::junit(outcome)),
+        }
     }
 }

@@ -5,14 +5,14 @@ mod render;
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use warptrace_archive::{Addition, Archive, Checked, Checking, Commit, Entry, Progress, Selection, Status};
+use warptrace_archive::{Addition, Archive, Checking, Commit, Entry, Progress, Selection};
+use warptrace_report::Verdict;
+use warptrace_report::words::harmless;
 
 pub use self::arguments::Arguments;
-use self::arguments::{Action, Add, Choice};
+use self::arguments::{Action, Add, Choice, Format};
 use self::render::{Listed, Verified};
-use crate::diff::Format;
-use crate::text::harmless;
-use crate::{COULD_NOT_TELL, FINDINGS, print, progress};
+use crate::{print, progress};
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     match arguments.action {
@@ -21,7 +21,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             let entries = Archive::open(&choice.archive)?.list(&choice.selection())?;
             let entries: Vec<Listed> = entries.into_iter().map(Listed::from).collect();
             show(choice.format, &entries, render::list)?;
-            Ok(if entries.iter().all(|listed| listed.error.is_none()) { 0 } else { COULD_NOT_TELL })
+            Ok(Verdict::of(false, entries.iter().all(|listed| listed.error.is_none())).exit_status())
         }
         Action::Get { archive, name, output } => Archive::open(&archive)?.get(&name, &output).map(|()| 0),
         Action::Remove { archive, names } => remove(&Archive::open(&archive)?, &names),
@@ -29,45 +29,47 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             let entries = with_bar("verifying", &choice, Archive::verify)?;
             let entries: Vec<Verified> = entries.into_iter().map(Verified::from).collect();
             show(choice.format, &entries, render::verify)?;
-            Ok(if entries.iter().all(|verified| verified.error.is_none()) { 0 } else { FINDINGS })
+            Ok(Verdict::of(entries.iter().any(|verified| verified.error.is_some()), true).exit_status())
         }
-        Action::Check { choice, rules, accept } => {
-            let how = Checking { rules, accept };
+        Action::Check { choice, judging, accept } => {
+            let how =
+                Checking { shortcuts: judging.switches.shortcuts(), criteria: judging.criteria(), accept };
             let entries =
                 with_bar("checking", &choice, |archive, chosen, bar| archive.check(chosen, &how, bar))?;
             show(choice.format, &entries, render::check)?;
-            Ok(status(&entries))
+            Ok(entries.iter().map(|checked| checked.status.verdict()).max().unwrap_or_default().exit_status())
         }
-    }
-}
-
-fn status(entries: &[Checked]) -> u8 {
-    let any = |status| entries.iter().any(|checked| checked.status == status);
-    match (any(Status::Changed), any(Status::Incomplete) || any(Status::Error)) {
-        (true, _) => FINDINGS,
-        (false, true) => COULD_NOT_TELL,
-        (false, false) => 0,
     }
 }
 
 fn add(add: Add) -> Result<u8> {
-    let Add { archive, trace, name, tags, rules, replace, keep_expected, in_place, .. } = add;
+    let Add { archive, trace, name, tags, judging, replace, keep_expected, in_place, .. } = add;
     let commit = match add.commit {
         Some(revision) => Some(Commit::given(&revision)),
         None if add.no_commit => None,
         None => Commit::of_checkout(&archive),
     };
-    let mut addition =
-        Addition { name, rules, commit, replace, keep_expected, in_place, ..Addition::default() };
+    let shortcuts = judging.switches.shortcuts();
+    let criteria = judging.criteria();
+    let mut addition = Addition {
+        name,
+        criteria,
+        shortcuts,
+        commit,
+        replace,
+        keep_expected,
+        in_place,
+        ..Addition::default()
+    };
     for (key, value) in tags {
         ensure!(
             addition.tags.insert(key.clone(), value).is_none(),
             "the tag {key} is given twice; a key has one value"
         );
     }
-    let entry = Archive::add(&archive, &trace, &addition, progress::analyze)?;
+    let (entry, report) = Archive::add(&archive, &trace, &addition, progress::analyze)?;
     match add.format {
-        Format::Text => print(&render::added(&entry)),
+        Format::Text => print(&render::added(&entry, &report)),
         Format::Json => show(Format::Json, &[Listed::from((entry.name.clone(), Ok(entry)))], render::list),
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use regex::Regex;
-use warptrace_analysis::Rule;
+use warptrace_analysis::{Assumption, AssumptionSet, RuleSet, Shortcut, ShortcutSet};
 use warptrace_recorder::{DEFAULT_RING_KIB, Options};
 
-use crate::analyze::Analysis;
+use crate::analyze::{Analysis, Kernels};
 
 pub const LIBRARY_VARIABLE: &str = "WARPTRACE_SANITIZER_LIB";
 const STATUS: &str = "Exit status: 1 if there are findings; else 2 if it could not tell; else 0.";
@@ -28,8 +28,8 @@ pub enum Command {
     #[command(after_help = STATUS)]
     Check {
         /// Keep the trace in this new folder
-        #[arg(short, long, value_name = "TRACE")]
-        output: Option<PathBuf>,
+        #[arg(short = 'o', long, value_name = "TRACE")]
+        trace: Option<PathBuf>,
         #[command(flatten)]
         analysis: Analysis,
         #[command(flatten)]
@@ -49,6 +49,8 @@ pub enum Command {
     Analyze {
         /// The trace's folder
         trace: PathBuf,
+        #[command(flatten)]
+        kernels: Kernels,
         #[command(flatten)]
         analysis: Analysis,
     },
@@ -72,11 +74,10 @@ pub enum Command {
         #[arg(long, conflicts_with = "trace")]
         schema: bool,
     },
-    /// List the rules, or explain one
+    /// List the rules, assumptions and kinds of unchecked work, or explain one
     Explain {
-        /// The rule's name
-        #[arg(value_parser = Rule::named)]
-        rule: Option<&'static Rule>,
+        /// Its name
+        name: Option<String>,
     },
     /// Say what is installed, what it can see, and how to get the rest
     Doctor {
@@ -91,6 +92,48 @@ pub enum Command {
     /// The program that `demo` records
     #[command(hide = true)]
     DemoKernel { folder: PathBuf },
+}
+
+/// What an analysis looks for, and how.
+#[derive(Args)]
+pub struct Model {
+    /// The rules to apply, with commas between: their names, `default` or `all`; `-NAME` takes one out
+    #[arg(long, default_value = "default")]
+    pub rules: RuleSet,
+    #[command(flatten)]
+    pub switches: Switches,
+}
+
+#[derive(Args)]
+pub struct Switches {
+    /// Report what this assumption would excuse; may be repeated. `warptrace explain` lists them
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Assumption::named)]
+    pub no_assume: Vec<&'static Assumption>,
+    /// Do without this shortcut, which changes the time and never the report; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Shortcut::named)]
+    no_shortcut: Vec<Shortcut>,
+}
+
+impl Switches {
+    pub fn shortcuts(&self) -> ShortcutSet {
+        ShortcutSet::without(self.no_shortcut.iter().copied())
+    }
+}
+
+impl Model {
+    pub fn options(&self) -> warptrace_analysis::Options {
+        self.with_rules(self.rules.clone())
+    }
+
+    pub fn with_rules(&self, rules: RuleSet) -> warptrace_analysis::Options {
+        let assumptions = AssumptionSet::without(self.switches.no_assume.iter().copied());
+        warptrace_analysis::Options {
+            rules,
+            assumptions,
+            shortcuts: self.switches.shortcuts(),
+            ..Default::default()
+        }
+    }
 }
 
 #[derive(Args)]

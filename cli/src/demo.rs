@@ -2,11 +2,13 @@
 
 use anyhow::{Result, ensure};
 use include_dir::{Dir, include_dir};
-use warptrace_analysis::RuleSet;
+use warptrace_analysis::Options;
+use warptrace_report::Gate;
+use warptrace_report::render::{self, Palette};
 use warptrace_schema::Trace;
 
 use crate::arguments::LIBRARY_VARIABLE;
-use crate::{doctor, print, progress, text};
+use crate::{doctor, print, progress};
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../datasets/demo");
 
@@ -40,8 +42,12 @@ pub fn run() -> Result<u8> {
             "This machine cannot record ({obstacle:#}).\nAnalysing a bundled recording, made on an {gpu}, of a kernel that lacks a barrier.\n\n"
         ),
     })?;
-    let report = progress::analyze(&trace, RuleSet::default())?;
-    print(&text::render(&report))?;
-    ensure!(!report.findings.is_empty(), "the demo's race was not found. `warptrace doctor` may say why.");
+    let options = Options::default();
+    let outcome = Gate::default().judge(&trace, &options.rules, progress::analyze(&trace, &options)?)?;
+    print(&render::text(&outcome, Palette::COLOURED))?;
+    ensure!(
+        !outcome.report.findings.is_empty(),
+        "the demo's race was not found. `warptrace doctor` may say why."
+    );
     print("\nTo check a program of your own: warptrace check -- ./app\n")
 }

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 use warptrace_analysis::short_name;
 use warptrace_schema::{Gap, Kernel, Launch, Named, Trace};
 
-use crate::text::{counted, harmless};
+use warptrace_report::words::{counted, harmless};
 
 pub fn describe(trace: &Trace) -> Result<String> {
     let (manifest, made) = (trace.manifest(), &trace.manifest().provenance);

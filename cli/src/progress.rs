@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use warptrace_analysis::{Options, Report, RuleSet, Shard};
+use warptrace_analysis::{Options, Report, Shard};
 use warptrace_recorder::{Follower, Progress};
 use warptrace_schema::{Ending, Trace};
 
@@ -48,21 +48,20 @@ pub fn record(
     })
 }
 
-pub fn analyze(trace: &Trace, rules: RuleSet) -> Result<Report> {
-    merge(trace, &Options { rules, ..Default::default() }, Vec::new())
+pub fn analyze(trace: &Trace, options: &Options) -> Result<Report> {
+    merge(trace, options, Vec::new())
 }
 
 /// Records a program, and analyses its launches as they finish.
 pub fn check(
     recording: &warptrace_recorder::Options,
     output: &Path,
-    rules: RuleSet,
+    options: &Options,
 ) -> Result<(Trace, Report)> {
-    let options = Options { rules, ..Default::default() };
-    let mut follower = warptrace_analysis::Follower::new(&options);
+    let mut follower = warptrace_analysis::Follower::new(options);
     record(recording, output, Some(&mut |launches| follower.follow(launches)))?;
     let trace = Trace::open(output)?;
-    let report = merge(&trace, &options, follower.into_shards())?;
+    let report = merge(&trace, options, follower.into_shards())?;
     Ok((trace, report))
 }
 

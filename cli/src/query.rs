@@ -16,8 +16,8 @@ use warptrace_archive::Traces;
 use warptrace_query::{Database, Recipe, Statement, Style, list, parse};
 use warptrace_schema::{Ending, Gap, GapKind, Trace};
 
-use crate::text::harmless;
 use crate::{print, progress};
+use warptrace_report::words::harmless;
 
 #[derive(clap::Args)]
 #[command(
@@ -133,7 +133,10 @@ fn open(locations: &[OsString], rules: RuleSet) -> Result<(Database, Vec<Traces>
         stopped.into_iter().chain(lost).for_each(|why| warn(&format!("{name} is incomplete: {why}")));
     }
     let analyze = move |name: &str, trace: &Trace| {
-        let report = progress::analyze(trace, rules.clone())?;
+        let report = progress::analyze(
+            trace,
+            &warptrace_analysis::Options { rules: rules.clone(), ..Default::default() },
+        )?;
         if !report.complete {
             warn(&format!("{name} may have more findings: {}", report.incomplete.join("; ")));
         }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use warptrace_analysis::{Options, RuleSet, Shard, merge, rules};
+use warptrace_analysis::{Assumption, Options, Shard, merge, rules};
 use warptrace_archive::Archive;
 use warptrace_schema::Trace;
 
-use crate::analyze::Analysis;
+use crate::analyze::{Analysis, Kernels};
+use crate::arguments::Model;
 use crate::print;
 
 #[derive(Args)]
@@ -35,9 +36,8 @@ enum Step {
         /// The first launch, and the one after the last
         #[arg(long, num_args = 2, value_names = ["FIRST", "END"], required = true)]
         launches: Vec<u32>,
-        /// As for `analyze`
-        #[arg(long, default_value = "default")]
-        rules: RuleSet,
+        #[command(flatten)]
+        model: Model,
     },
     /// Print what `analyze` would, from the shards of all the ranges
     Merge {
@@ -47,7 +47,9 @@ enum Step {
         #[arg(required = true)]
         shards: Vec<PathBuf>,
         #[command(flatten)]
-        analysis: Analysis,
+        kernels: Kernels,
+        #[command(flatten)]
+        analysis: Box<Analysis>,
     },
 }
 
@@ -70,18 +72,19 @@ impl Place {
 }
 
 /// What a shard's file ends in: a hash of the shard, and of all that it depends on.
-fn seal(shard: &[u8], trace: &Trace, chosen: &RuleSet) -> Result<[u8; 16]> {
-    let names: Vec<_> = rules::ALL.iter().filter(|rule| chosen.contains(rule)).collect();
-    let origin = serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), names, trace.manifest()))?;
+fn seal(shard: &[u8], trace: &Trace, options: &Options) -> Result<[u8; 16]> {
+    let rules: Vec<_> = rules::ALL.iter().filter(|rule| options.rules.contains(rule)).collect();
+    let assumptions: Vec<_> = Assumption::all().filter(|it| options.assumptions.contains(it)).collect();
+    let origin = serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), rules, assumptions, trace.manifest()))?;
     Ok(xxhash_rust::xxh3::xxh3_128(&[shard, &origin].concat()).to_le_bytes())
 }
 
-fn read(path: &Path, trace: &Trace, rules: &RuleSet) -> Result<Shard> {
+fn read(path: &Path, trace: &Trace, options: &Options) -> Result<Shard> {
     let bytes = std::fs::read(path)?;
     let (shard, found) = bytes.split_last_chunk().unwrap_or((&[], &[0; 16]));
     ensure!(
-        *found == seal(shard, trace, rules)?,
-        "it is damaged, or comes from another trace, other rules or another release"
+        *found == seal(shard, trace, options)?,
+        "it is damaged, or comes from another trace, other rules or assumptions, or another release"
     );
     Ok(postcard::from_bytes(shard)?)
 }
@@ -94,21 +97,23 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 .map(|range| format!("{} {}\n", range.start, range.end))
                 .collect::<String>(),
         ),
-        Step::Run { trace, launches, rules } => {
-            let (trace, options) = (trace.open()?, Options { rules, ..Options::default() });
+        Step::Run { trace, launches, model } => {
+            let trace = trace.open()?;
+            let options = model.options();
             let shard = postcard::to_stdvec(&Shard::new(&trace, &options, launches[0]..launches[1])?)?;
-            std::io::stdout().write_all(&[&shard[..], &seal(&shard, &trace, &options.rules)?].concat())?;
+            std::io::stdout().write_all(&[&shard[..], &seal(&shard, &trace, &options)?].concat())?;
             Ok(std::io::stdout().flush().map(|()| 0)?)
         }
-        Step::Merge { trace, shards, analysis } => {
-            let (trace, options) =
-                (trace.open()?, Options { rules: analysis.rules.clone(), ..Options::default() });
+        Step::Merge { trace, shards, kernels, analysis } => {
+            let trace = trace.open()?;
+            let presenter = analysis.prepare(kernels.kernel)?;
+            let options = &presenter.options;
             let read = |path: &PathBuf| {
-                read(path, &trace, &options.rules).with_context(|| format!("the shard {}", path.display()))
+                read(path, &trace, options).with_context(|| format!("the shard {}", path.display()))
             };
             let mut shards = shards.iter().map(read).collect::<Result<Vec<_>>>()?;
             shards.sort_by_key(|shard| shard.launches().start);
-            analysis.present(&trace, merge(&trace, &options, shards)?)
+            presenter.present(&trace, merge(&trace, options, shards)?)
         }
     }
 }

@@ -430,6 +430,12 @@ named! {
         Filtered = "filtered",
         /// The Sanitizer API cannot report this.
         Blind = "blind",
+        /// `warptrace slice` cut this away.
+        Cut = "cut",
+        /// A slice lacks writes to global memory, so no read of it is called uninitialised.
+        CutGlobalWrites = "cut_global_writes",
+        /// A slice lacks writes to shared memory, so no read of it is called uninitialised.
+        CutSharedWrites = "cut_shared_writes",
     }
 }
 

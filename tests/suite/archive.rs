@@ -8,7 +8,7 @@ use std::sync::Once;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use warptrace_archive::{Archive, Checking, Selection, Status};
+use warptrace_archive::{Archive, Checking, Criteria, Selection, Status};
 
 use crate::builder::trace;
 use crate::command::run;
@@ -239,7 +239,8 @@ fn accepting_does_not_bring_back_an_entry_that_was_removed_after_it_was_read() {
     }
     let (last, once) = (format!("n{last:04}"), Once::new());
     let remove = |_| once.call_once(|| archive.remove(std::slice::from_ref(&last)).unwrap());
-    let how = Checking { rules: Some("all".into()), accept: true };
+    let criteria = Criteria { rules: Some("all".into()), ..Criteria::default() };
+    let how = Checking { criteria, accept: true, ..Checking::default() };
     let checked = archive.check(&Selection::default(), &how, &remove).unwrap();
     assert!(checked.iter().all(|entry| entry.status == Status::Accepted && entry.name != last));
     assert!(archive.entry(&last).unwrap().is_none());

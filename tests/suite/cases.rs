@@ -49,7 +49,7 @@ fn faulty_programs_are_found_at_a_marked_line_by_a_rule_of_their_family() {
             of_family.any(|finding| finding.sites.iter().any(|site| site.chain().any(is_marked))),
             "{case}: {report:#?}"
         );
-        assert!(report.findings.len() <= 3, "{case}");
+        assert!(crate::rules_of(&report).len() <= 3, "{case}");
         assert_eq!(
             report.complete,
             !source.contains("// hangs: yes") && !source.contains("// faults: yes"),

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use warptrace_analysis::fingerprint::pair;
-use warptrace_analysis::{Finding, Label, Line};
+use warptrace_analysis::Finding;
+use warptrace_report::diff::Matching;
 use warptrace_schema::*;
 
-use crate::builder::{GLOBAL, T0, T32, W0, W1, trace};
-use crate::command::run;
+use crate::builder::{Builder, GLOBAL, Lanes, T0, T32, W0, W1, trace};
+use crate::command::{run, text};
 use crate::{analyze, copy_of, project};
 
 const BASE: &str = "tests/fixtures/diff/base";
@@ -34,14 +34,14 @@ fn outcome(old: impl AsRef<Path>, new: impl AsRef<Path>) -> (i32, [usize; 4]) {
     (status, counts)
 }
 
-fn edit_manifest(trace: &Path, change: impl FnOnce(&mut Manifest)) {
+pub fn edit_manifest(trace: &Path, change: impl FnOnce(&mut Manifest)) {
     let mut manifest = Trace::open(trace).unwrap().manifest().clone();
     change(&mut manifest);
     fs::write(trace.join("manifest.json"), serde_json::to_vec(&manifest).unwrap()).unwrap();
 }
 
 /// A copy of a trace with one table changed.
-fn edited<T: Table>(trace: impl AsRef<Path>, change: impl FnOnce(&mut Vec<T>)) -> TempDir {
+pub fn edited<T: Table>(trace: impl AsRef<Path>, change: impl FnOnce(&mut Vec<T>)) -> TempDir {
     let (copy, scratch) = (copy_of(&project("").join(&trace)), tempfile::tempdir().unwrap());
     let mut rows = Trace::open(copy.path()).unwrap().table().unwrap();
     change(&mut rows);
@@ -106,20 +106,23 @@ fn builds_without_text_or_lines_match_each_other_and_builds_with_them() {
 
 #[test]
 fn paths_spacing_and_comments_do_not_count_but_code_does() {
-    let original = findings(BASE).remove(0);
-    let changed = |change: &dyn Fn(&mut Line)| {
-        let mut finding = original.clone();
-        finding.sites.iter_mut().for_each(|label| change(&mut label.line));
-        finding.sites.reverse();
-        finding.fingerprint()
+    let original = findings(BASE)[0].fingerprint();
+    let reworded = |from: &str, to: &str| {
+        let trace = edited::<SourceLine>(BASE, |lines| {
+            lines.iter_mut().for_each(|line| line.text = line.text.replace(from, to))
+        });
+        findings(trace)[0].fingerprint()
     };
-    let reworded = |from: &'static str, to: &'static str| {
-        changed(&|line| line.text = line.text.as_ref().map(|text| text.replace(from, to)))
-    };
-    assert_eq!(changed(&|line| line.file = "/another/checkout/renamed.cu".into()), original.fingerprint());
-    assert_eq!(reworded(" ", "\t  "), original.fingerprint());
-    assert_eq!(reworded("@site", "a remark"), original.fingerprint());
-    assert_ne!(reworded("tile", "other"), original.fingerprint());
+    let path = "/another/checkout/renamed.cu";
+    let renamed = edited::<Site>(BASE, |sites| sites.iter_mut().for_each(|site| site.file = path.into()));
+    let renamed = edited::<SourceLine>(renamed, |lines| {
+        lines.retain(|line| line.file.ends_with("/reverse.cu"));
+        lines.iter_mut().for_each(|line| line.file = path.into())
+    });
+    assert_eq!(findings(renamed)[0].fingerprint(), original);
+    assert_eq!(reworded(" ", "\t  "), original);
+    assert_eq!(reworded("@site", "a remark"), original);
+    assert_ne!(reworded("tile", "other"), original);
 }
 
 #[test]
@@ -141,28 +144,64 @@ fn an_executables_name_does_not_count() {
     assert_eq!(before.fingerprint(), after.fingerprint());
 }
 
-#[test]
-fn findings_with_one_fingerprint_are_counted_apart() {
-    let racy = |races: u64| {
-        let folder = tempfile::tempdir().unwrap();
-        let program =
-            (0..races).fold(trace(), |so_far, n| so_far.store(T0, 0x800 + 4 * n).load(T32, 0x800 + 4 * n));
-        program.finished().write(folder.path(), usize::MAX);
-        folder
-    };
-    let two = findings(racy(2));
-    assert_eq!(two[0].fingerprint(), two[1].fingerprint());
-    assert_eq!(outcome(racy(1), racy(2)), (1, [1, 0, 1, 0]));
-    assert_eq!(outcome(racy(2), racy(1)), (0, [0, 1, 1, 0]));
-    assert_eq!(pair(&two[1..], &two), [None, Some(0)]);
+/// A trace in which every line reads alike.
+pub fn alike(kernel: Builder) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let kernel = kernel.finished();
+    kernel.write(folder.path(), usize::MAX);
+    let quote = |site: Site| SourceLine { file: site.file, line: site.line, text: "tile[i] += 1;".into() };
+    edited::<SourceLine>(folder, |lines| lines.extend(kernel.code().1.into_iter().map(quote)))
+}
+
+/// Each of these races has a store and a load of its own.
+pub fn races(count: u64) -> Builder {
+    (0..count).fold(trace(), |so_far, n| so_far.store(T0, 0x800 + 4 * n).load(T32, 0x800 + 4 * n))
 }
 
 #[test]
-fn a_finding_that_loses_a_place_continues_and_one_that_gains_a_place_is_new() {
-    let (small, mut large) = (findings(BASE), findings(BASE));
-    let line = Line { text: Some("sum += tile[0];".into()), ..small[0].sites[0].line.clone() };
-    large[0].sites.push(Label { line, ..small[0].sites[0].clone() });
-    assert_eq!((pair(&large, &small), pair(&small, &large)), (vec![Some(0)], vec![None]));
+fn findings_with_one_fingerprint_are_counted_apart() {
+    let two = findings(alike(races(2)));
+    assert_eq!(two[0].fingerprint(), two[1].fingerprint());
+    assert_eq!(outcome(alike(races(1)), alike(races(2))), (1, [1, 0, 1, 0]));
+    assert_eq!(outcome(alike(races(2)), alike(races(1))), (0, [0, 1, 1, 0]));
+    assert_eq!(Matching::of(&two[1..], &two).new_pairs, [vec![0], vec![]]);
+}
+
+#[test]
+fn a_finding_that_loses_a_pair_continues_and_one_that_gains_a_pair_is_new() {
+    let small = alike(races(1));
+    let large = alike(races(1).load(Lanes { mask: 2, ..W1 }, 0x800));
+    assert_eq!(findings(&large).iter().map(|finding| finding.pairs.len()).collect::<Vec<_>>(), [2]);
+    assert_eq!(outcome(&large, &small), (0, [0, 0, 1, 0]));
+    let (status, counts, value) = diff(&small, &large);
+    assert_eq!((status, counts), (1, [1, 0, 0, 0]));
+    assert!(
+        value["new"][0]["notes"].to_string().contains("new since the baseline: test.cu:514 and test.cu:1")
+    );
+}
+
+#[test]
+fn without_lines_the_instructions_tell_races_apart() {
+    // The same instructions in each, of which different ones race.
+    let racing = |first: bool, second: bool| {
+        let folder = tempfile::tempdir().unwrap();
+        let kernel = trace().store(T0, 0x800).load(T32, if first { 0x800 } else { 0x900 });
+        let kernel = kernel.store(T0, 0x810).load(T32, if second { 0x810 } else { 0x900 });
+        kernel.finished().write(folder.path(), usize::MAX);
+        without_lines(text(folder.path()))
+    };
+    assert_eq!(outcome(racing(true, false), racing(true, true)), (1, [1, 0, 1, 0]));
+    assert_eq!(outcome(racing(true, false), racing(false, true)), (1, [1, 1, 0, 0]));
+}
+
+#[test]
+fn a_leak_of_one_program_is_not_anothers() {
+    let [train, leak] = ["datasets/workloads/train", "datasets/cases/memory_leak.bug"];
+    let (status, output, _) = run(&["diff", train, leak, "--rules", "leak"]);
+    assert!(
+        status == 1 && output.contains("\n1 new finding, ") && output.contains(" 0 unchanged"),
+        "{output}"
+    );
 }
 
 /// With one more launch of the kernel, which a filter left out.
@@ -187,9 +226,8 @@ fn what_the_new_trace_could_not_have_shown_is_not_fixed() {
     assert_eq!(outcome(in_second_launch, filtered(REPAIRED)), unchecked);
     let other_kernel = edited::<Kernel>(filtered(REPAIRED), |kernels| kernels[0].name = "other".into());
     assert_eq!(outcome(BASE, other_kernel), unchecked);
-    let cut = edited::<Gap>(REPAIRED, |gaps| {
-        gaps[0] = Gap { kind: GapKind::Filtered, what: "blocks".into(), count: 1 }
-    });
+    let cut =
+        edited::<Gap>(REPAIRED, |gaps| gaps[0] = Gap { kind: GapKind::Cut, what: "events".into(), count: 1 });
     assert_eq!(outcome(BASE, cut), unchecked);
     assert_eq!(outcome(filtered(BASE), filtered(REPAIRED)), (0, [0, 1, 0, 0]));
 }

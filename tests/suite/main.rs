@@ -40,8 +40,9 @@ fn analyze(trace: &Path, rules: &str) -> warptrace_schema::Result<Report> {
     )
 }
 
+/// Those of the findings that follow from no other.
 fn rules_of(report: &Report) -> Vec<&'static str> {
-    report.findings.iter().map(|finding| finding.rule).collect()
+    report.findings.iter().filter(|finding| finding.caused_by.is_none()).map(|finding| finding.rule).collect()
 }
 
 /// The same cases on every run. `PROPTEST_CASES` asks for more.

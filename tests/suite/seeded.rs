@@ -173,10 +173,7 @@ fn check(name: &str, other_gaps: &[&str]) {
         report.findings.is_empty() && report.complete && report.coverage.async_operations > 0,
         "{report:#?}"
     );
-    assert!(
-        report.coverage.notes.iter().all(|note| allowed.iter().any(|gap| note.contains(gap))),
-        "{report:#?}"
-    );
+    assert!(report.unchecked.iter().all(|it| allowed.iter().any(|gap| it.what.contains(gap))), "{report:#?}");
 
     for excerpt in excerpts(name) {
         use Kind::*;

@@ -10,7 +10,7 @@ use warptrace_schema::*;
 use crate::builder::{Builder, GLOBAL, GPU_SCOPE, T0, T32, W0, W1, trace};
 use crate::command::{RACY, run, text};
 use crate::reports::faulty_cases;
-use crate::{analyze, files_of, project, rules_of};
+use crate::{analyze, files_of, project};
 
 const A: u64 = 0x800;
 const B: u64 = 0x1000;
@@ -87,7 +87,8 @@ fn every_finding_of_every_case_has_a_slice_with_no_finding_of_its_own() {
             let small = slice(&case, &["--rules", "all", "--finding", &finding.number.to_string()]);
             let report = analyze(small.path(), "all").unwrap();
             assert!(report.findings.iter().any(|it| it.fingerprint() == finding.fingerprint()), "{case:?}");
-            assert!(rules_of(&report).iter().all(|rule| rules_of(&whole).contains(rule)), "{case:?}");
+            let is_known = |it: &Finding| whole.findings.iter().any(|known| known.rule == it.rule);
+            assert!(report.findings.iter().all(is_known), "{case:?}");
             assert!(!report.complete && bytes(&small) < 100_000, "{case:?}");
         }
     }
@@ -101,7 +102,7 @@ fn a_slice_of_a_correct_program_has_no_findings_and_is_never_clean() {
         let (status, output, _) = run(&["analyze", text(small.path()), "--rules", "all"]);
         assert!(status == 2 && output.contains("incomplete: this is a slice"), "{case:?}: {output}");
         let gaps = Trace::open(small.path()).unwrap().table::<Gap>().unwrap();
-        assert!(gaps.iter().any(|gap| gap.kind == GapKind::Filtered));
+        assert!(gaps.iter().any(|gap| gap.kind == GapKind::Cut));
     }
 }
 
@@ -241,7 +242,7 @@ fn mistakes_say_what_to_do_and_leave_nothing_behind() {
     let new = folder.path().join("small");
     for (output, options, advice) in [
         ("schema", &["--finding", "1"][..], "schema already exists"),
-        (text(&new), &["--finding", "2"], "the trace has 1 finding, counted from 1"),
+        (text(&new), &["--finding", "2"], "the trace has 1, counted from 1"),
         (text(&new), &["--kernel", "absent"], "no recorded launch matches"),
         (text(&new), &["--block", "99"], "the grid of launch 0 is"),
         (text(&new), &["--launch", "3-1"], "a range such as"),

@@ -60,6 +60,11 @@ impl Code {
         self.index(offset).map_or(Op::Other, |at| self.instruction(at).op())
     }
 
+    /// The bits that say which operation the instruction at `offset` is, whatever its operands and modifiers.
+    pub fn operation(&self, offset: u32) -> Option<u32> {
+        self.index(offset).map(|at| self.instruction(at).operation())
+    }
+
     /// Whether the instruction at `offset` is a global atomic that hands no value back.
     pub fn drops_result(&self, offset: u32) -> bool {
         self.index(offset).map(|at| self.instruction(at)).is_some_and(|instruction| {

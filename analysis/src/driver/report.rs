@@ -47,7 +47,7 @@ pub fn assemble(
             events: program.trace.manifest().rows("events"),
             async_operations: observations.async_operations,
             barrier_phases: observations.barrier_phases,
-            notes: gaps.notes,
+            omissions: gaps.omissions,
         },
     })
 }

@@ -1,6 +1,6 @@
 //! Who ran into a finding: the rows of the trace behind each of its places.
 //!
-//! A finding stands for many instances. It keeps the first, and each later one that adds a place.
+//! A finding stands for many instances. It keeps the first, and each later one that adds a place or a pair.
 
 use serde::Serialize;
 
@@ -9,13 +9,6 @@ use crate::rules::{Mark, Origin};
 use crate::trace::At;
 pub use crate::trace::Space;
 use crate::trace::program::Program;
-
-/// How the gaps of a slice begin. What follows says what was cut away.
-pub const CUT_AWAY: &str = "cut away by `warptrace slice`: ";
-/// After [`CUT_AWAY`]: no read of global memory can be called uninitialised.
-pub const GLOBAL_WRITES: &str = "writes to global memory, so no read of it is called uninitialised";
-/// After [`CUT_AWAY`]: no read of shared memory can be called uninitialised.
-pub const SHARED_WRITES: &str = "writes to shared memory, so no read of it is called uninitialised";
 
 macro_rules! optional_fields {
     ($(#[doc = $doc:literal] $field:ident: $type:ty,)+) => {

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::findings::evidence::Evidence;
+use super::evidence::Evidence;
+use super::pair::{self, Pair};
 use crate::rules::{Family, Severity};
 
 /// One cause, however often it happened.
@@ -18,6 +19,8 @@ pub struct Finding {
     pub severity: Severity,
     /// What is wrong, in a line.
     pub message: String,
+    /// The number of a finding that this one may follow from, as a race may from a misused barrier.
+    pub caused_by: Option<usize>,
     /// The kernel in which it first happened.
     pub kernel: Option<String>,
     /// The launch in which it first happened.
@@ -26,8 +29,13 @@ pub struct Finding {
     pub nvtx: Option<String>,
     /// The pytest test that made that launch.
     pub test: Option<String>,
+    /// Every pytest test in which it happened.
+    pub tests: Vec<String>,
     /// The places involved, the main one first.
     pub sites: Vec<Label>,
+    /// The pairs of places that it is made of: at least one.
+    #[serde(flatten, serialize_with = "pair::serialize")]
+    pub pairs: Vec<Pair>,
     /// How many warp instructions or host operations ran into it.
     pub count: u64,
     /// In how many blocks or clusters; 0 for a finding about the host's work.

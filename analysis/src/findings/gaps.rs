@@ -2,15 +2,37 @@
 
 use warptrace_schema::{Gap, GapKind, Result, Trace};
 
-use super::evidence::{CUT_AWAY, GLOBAL_WRITES, SHARED_WRITES};
+use crate::Omission;
 use crate::rules::{Rule, uninitialised_global_read, uninitialised_shared_read};
+
+/// A trace's gaps. Those of a slice by release 0.1, which had no kinds of their own, are given them.
+pub fn gaps(trace: &Trace) -> Result<Vec<Gap>> {
+    let mut gaps = trace.table::<Gap>()?;
+    for gap in gaps.iter_mut().filter(|gap| gap.kind == GapKind::Filtered) {
+        if let Some(what) = gap.what.strip_prefix("cut away by `warptrace slice`: ") {
+            gap.kind = match what.split(',').next() {
+                Some("writes to global memory") => GapKind::CutGlobalWrites,
+                Some("writes to shared memory") => GapKind::CutSharedWrites,
+                _ => GapKind::Cut,
+            };
+            gap.what = what.into();
+        }
+    }
+    Ok(gaps)
+}
+
+/// The recorded program's name, without its folder. Its arguments may hold secrets, so no report has them.
+pub fn program_name(trace: &Trace) -> &str {
+    let path = trace.manifest().provenance.command.first();
+    path.map(|path| super::file_name(path)).filter(|name| !name.is_empty()).unwrap_or("program")
+}
 
 #[derive(Default)]
 pub struct Gaps {
     /// What the recording lost.
     pub lost: Vec<String>,
     /// What was left out on purpose.
-    pub notes: Vec<String>,
+    pub omissions: Vec<Omission>,
     pub is_slice: bool,
     /// The rules that cannot judge what is left of a slice.
     pub inapplicable: Vec<&'static Rule>,
@@ -18,24 +40,27 @@ pub struct Gaps {
 
 impl Gaps {
     pub fn load(trace: &Trace) -> Result<Self> {
-        let mut gaps = Self::default();
-        for Gap { kind, what, count } in trace.table()? {
-            let cut = what.strip_prefix(CUT_AWAY);
-            gaps.is_slice |= cut.is_some();
-            match cut {
-                Some(GLOBAL_WRITES) => gaps.inapplicable.push(&uninitialised_global_read::RULE),
-                Some(SHARED_WRITES) => gaps.inapplicable.push(&uninitialised_shared_read::RULE),
-                _ => {}
-            }
-            let counted = if count == 0 { what.clone() } else { format!("{what} ({count})") };
+        let mut sorted = Self::default();
+        for Gap { kind, what, count } in gaps(trace)? {
             match kind {
-                GapKind::Lost => gaps.lost.push(format!("the recording lost something: {counted}")),
-                GapKind::Filtered if cut.is_some() => gaps.notes.push(counted),
-                GapKind::Filtered => gaps.notes.push(format!("left out by filters: {counted}")),
+                GapKind::Lost if count == 0 => {
+                    sorted.lost.push(format!("the recording lost something: {what}"))
+                }
+                GapKind::Lost => sorted.lost.push(format!("the recording lost something: {what} ({count})")),
+                GapKind::Filtered => sorted.omissions.push(Omission::Filter { what, count }),
+                GapKind::Cut | GapKind::CutGlobalWrites | GapKind::CutSharedWrites => {
+                    sorted.is_slice = true;
+                    sorted.omissions.push(Omission::Slice { what, count });
+                }
                 // A library's blind spots matter only where a kernel has such code, and are unchecked there.
                 GapKind::Blind => {}
             }
+            match kind {
+                GapKind::CutGlobalWrites => sorted.inapplicable.push(&uninitialised_global_read::RULE),
+                GapKind::CutSharedWrites => sorted.inapplicable.push(&uninitialised_shared_read::RULE),
+                _ => {}
+            }
         }
-        Ok(gaps)
+        Ok(sorted)
     }
 }

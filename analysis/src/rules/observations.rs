@@ -1,7 +1,7 @@
 //! What the rules have seen so far, before it is grouped into findings.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ type Stored = &'static Rule;
 pub struct DedupKey {
     pub rule: Stored,
     pub places: [At; 2],
+    /// For each place, the host call stack that is part of the cause; 0 if none is.
+    pub calls: [u32; 2],
     /// Whether it happened where a barrier was misused too, which is then the likelier cause.
     pub downstream: bool,
 }
@@ -25,7 +27,18 @@ impl DedupKey {
     pub fn new(rule: &'static Rule, first: impl Into<At>, second: impl Into<At>) -> Self {
         let mut places = [first.into(), second.into()];
         places.sort_unstable();
-        Self { rule, places, downstream: false }
+        Self::directed(rule, places, [0, 0])
+    }
+
+    /// For work of the host, in the order in which it was asked for. The other order would be another missing edge.
+    pub fn directed(rule: &'static Rule, places: [At; 2], calls: [u32; 2]) -> Self {
+        Self { rule, places, calls, downstream: false }
+    }
+
+    /// For a bad pointer, which the caller may be the cause of: the call that does the work, and the free or allocation.
+    #[allow(dead_code)]
+    pub fn called_from(self, calls: [u32; 2]) -> Self {
+        Self { calls, ..self }
     }
 }
 
@@ -67,6 +80,8 @@ pub struct Instances {
     pub example: Diagnostic,
     pub count: u64,
     pub clusters: u64,
+    /// Every launch in which it happened.
+    pub launches: BTreeSet<LaunchId>,
 }
 
 /// All that an analysis, or a part of one, has found. Merging is commutative.
@@ -86,13 +101,16 @@ impl Observations {
         match self.diagnostics.entry(key) {
             Entry::Vacant(slot) => {
                 let clusters = u64::from(matches!(origin, Origin::Cluster { .. }));
-                slot.insert(Instances { origin, example: describe(), count: 1, clusters });
+                let launches = origin.launch().into_iter().collect();
+                slot.insert(Instances { origin, example: describe(), count: 1, clusters, launches });
             }
             Entry::Occupied(slot) => {
                 let known = slot.into_mut();
                 known.count += 1;
+                known.launches.extend(origin.launch());
                 if origin < known.origin {
-                    (known.origin, known.example) = (origin, describe());
+                    known.origin = origin;
+                    known.example = describe();
                 }
             }
         }
@@ -112,11 +130,17 @@ impl Observations {
         self.stopped = self.stopped.take().into_iter().chain(other.stopped).min();
     }
 
-    pub fn merge_instances(&mut self, key: DedupKey, mut new: Instances) {
-        if let Some(old) = self.diagnostics.remove(&key) {
-            let (count, clusters) = (old.count + new.count, old.clusters + new.clusters);
-            new = Instances { count, clusters, ..if old.origin <= new.origin { old } else { new } };
+    pub fn merge_instances(&mut self, key: DedupKey, new: Instances) {
+        let Some(known) = self.diagnostics.get_mut(&key) else {
+            self.diagnostics.insert(key, new);
+            return;
+        };
+        known.count += new.count;
+        known.clusters += new.clusters;
+        known.launches.extend(new.launches);
+        if new.origin < known.origin {
+            known.origin = new.origin;
+            known.example = new.example;
         }
-        self.diagnostics.insert(key, new);
     }
 }

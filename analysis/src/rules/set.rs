@@ -5,8 +5,8 @@ use std::str::FromStr;
 use super::{ALL, Rule};
 
 /// The rules to apply. It parses from a list of names with commas between, among which may be `all`
-/// and `default`.
-#[derive(Clone, Debug)]
+/// and `default`. A name after `-` takes its rules out of those before it: `default,-api-error`.
+#[derive(Clone, Debug, PartialEq)]
 pub struct RuleSet(Vec<&'static Rule>);
 
 impl RuleSet {
@@ -26,11 +26,21 @@ impl FromStr for RuleSet {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let sets = list.split(',').map(|name| match name.trim() {
-            "all" => Ok(ALL.to_vec()),
-            "default" => Ok(Self::default().0),
-            name => Rule::named(name).map(|rule| vec![rule]),
-        });
-        Ok(Self(sets.collect::<Result<Vec<_>, _>>()?.concat()))
+        let mut rules = Vec::new();
+        for word in list.split(',').map(str::trim) {
+            let named = match word.strip_prefix('-').unwrap_or(word) {
+                "all" => ALL.to_vec(),
+                "default" => Self::default().0,
+                name => vec![Rule::named(name)?],
+            };
+            rules.retain(|rule| !named.contains(rule));
+            if !word.starts_with('-') {
+                rules.extend(named);
+            }
+        }
+        if rules.is_empty() {
+            return Err(format!("{list:?} leaves no rule. To leave one out, give default,-NAME."));
+        }
+        Ok(Self(ALL.iter().copied().filter(|rule| rules.contains(rule)).collect()))
     }
 }

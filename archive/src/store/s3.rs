@@ -25,6 +25,9 @@ use crate::{HEADER, PENDING, name};
 
 /// How many files of one trace are on their way at once.
 const TRANSFERS: usize = 8;
+/// Longer than a request's timeout, so that one that times out is sent again. A retry keeps its signature, which S3
+/// honours for this long.
+const RETRY_WINDOW: Duration = Duration::from_secs(15 * 60);
 
 pub struct S3 {
     client: AmazonS3,
@@ -55,7 +58,7 @@ impl S3 {
         ensure!(is_bucket, "s3://{location} does not begin with a bucket's name. Give s3://BUCKET/PREFIX.");
         let root = Key::parse(prefix).with_context(|| format!("s3://{location} has no valid prefix"))?;
 
-        let retry = RetryConfig { max_retries: 5, ..RetryConfig::default() };
+        let retry = RetryConfig { max_retries: 5, retry_timeout: RETRY_WINDOW, ..RetryConfig::default() };
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
         ensure!(
             has_credentials(&builder),

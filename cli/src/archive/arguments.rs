@@ -4,9 +4,38 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
-use warptrace_archive::Selection;
+use warptrace_archive::{Criteria, Selection};
+use warptrace_report::Suppressions;
 
-use crate::diff::Format;
+use crate::analyze::opened;
+use crate::arguments::Switches;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// What entries are judged by. What is not given stays as an entry has it.
+#[derive(Args)]
+pub struct Judging {
+    /// The rules, as for `analyze` [default: the entry's own, or `default` for a new one]
+    #[arg(long)]
+    rules: Option<String>,
+    #[command(flatten)]
+    pub switches: Switches,
+    /// Let pass what this TOML file names too; may be repeated
+    #[arg(long, value_name = "FILE", value_parser = opened(Suppressions::load))]
+    suppressions: Vec<Suppressions>,
+}
+
+impl Judging {
+    pub fn criteria(self) -> Criteria {
+        let mut suppressions = Suppressions::default();
+        self.suppressions.into_iter().for_each(|file| suppressions.extend(file));
+        Criteria { rules: self.rules, no_assume: self.switches.no_assume, suppressions }
+    }
+}
 
 #[derive(Args)]
 pub struct Arguments {
@@ -50,10 +79,9 @@ pub enum Action {
     Check {
         #[command(flatten)]
         choice: Choice,
-        /// Apply these rules in place of each entry's own: their names, `default` or `all`
-        #[arg(long)]
-        rules: Option<String>,
-        /// Store what is found, and any --rules, as the new expectations
+        #[command(flatten)]
+        judging: Judging,
+        /// Store what is found, with any --rules, --no-assume and --suppressions, as the new expectations
         #[arg(long)]
         accept: bool,
     },
@@ -71,16 +99,15 @@ pub struct Add {
     /// A label of your own; may be repeated
     #[arg(long = "tag", value_name = "KEY=VALUE", value_parser = tag)]
     pub tags: Vec<(String, String)>,
-    /// The rules to check it with, now and later: their names, `default` or `all`
-    #[arg(long, default_value = "default")]
-    pub rules: String,
+    #[command(flatten)]
+    pub judging: Judging,
     /// The commit that the program was built from [default: what the working directory has checked out]
     #[arg(long, value_name = "REVISION", value_parser = NonEmptyStringValueParser::new())]
     pub commit: Option<String>,
     /// Store no commit
     #[arg(long, conflicts_with = "commit")]
     pub no_commit: bool,
-    /// Take the place of an entry with this name
+    /// Take the place of an entry with this name, and keep its tags, rules and suppressions
     #[arg(long)]
     pub replace: bool,
     /// Keep the replaced entry's rules and expected findings, so that `check` shows what changed

@@ -2,9 +2,9 @@
 
 use indicatif::HumanBytes;
 use serde::Serialize;
+use warptrace_analysis::{Report, Unchecked};
 use warptrace_archive::{Checked, Commit, Entry, Outcome, Status};
-
-use crate::text::{counted, harmless};
+use warptrace_report::words::{counted, harmless, unchecked_place};
 
 /// As many digits as people quote of a commit.
 const SHORT_COMMIT: usize = 12;
@@ -49,7 +49,17 @@ fn commit(git: &Commit) -> String {
     short + if git.dirty == Some(true) { "+dirty" } else { "" }
 }
 
-pub fn added(entry: &Entry) -> String {
+fn unchecked_lines(items: &[Unchecked]) -> impl Iterator<Item = String> {
+    items.chunk_by(|a, b| a.kind == b.kind).map(|same| {
+        let more = match same.len() - 1 {
+            0 => String::new(),
+            more => format!(", and {}", counted(more as u64, "more place", "more places")),
+        };
+        format!("  unchecked   [{}] {}{more}", same[0].kind, unchecked_place(&same[0]))
+    })
+}
+
+pub fn added(entry: &Entry, report: &Report) -> String {
     let expected = counted(entry.expected.len() as u64, "finding", "findings");
     let mut lines = vec![format!("added {} ({}), expecting {expected}", entry.name, HumanBytes(entry.bytes))];
     lines.extend(entry.expected.iter().map(|finding| format!("  {finding}")));
@@ -64,6 +74,10 @@ pub fn added(entry: &Entry) -> String {
             "warning: the trace is incomplete and has no findings, so `archive check` will exit with 2"
                 .into(),
         );
+    }
+    if !report.unchecked.is_empty() {
+        lines.push("warning: `archive check` will exit with 2 until --suppressions accept these:".into());
+        lines.extend(unchecked_lines(&report.unchecked));
     }
     joined(lines)
 }
@@ -116,6 +130,7 @@ pub fn check(checked: &[Checked]) -> String {
         (Status::Changed, "changed"),
         (Status::Accepted, "accepted"),
         (Status::Incomplete, "incomplete"),
+        (Status::Unchecked, "partly unchecked"),
         (Status::Error, "not checked"),
     ];
     let mut lines = Vec::new();
@@ -125,12 +140,19 @@ pub fn check(checked: &[Checked]) -> String {
         lines.extend(entry.new.iter().map(|finding| format!("  new         {finding}")));
         lines.extend(entry.vanished.iter().map(|finding| format!("  vanished    {finding}")));
         lines.extend(entry.incomplete.iter().map(|reason| format!("  incomplete  {reason}")));
+        lines.extend(unchecked_lines(&entry.unchecked));
         lines.extend(entry.error.iter().map(|error| format!("  error       {error}")));
     }
     let count = |status| checked.iter().filter(|entry| entry.status == status).count();
     if count(Status::Changed) > 0 {
         lines.push(
             "help: `archive get` and `analyze` show a finding in full; --accept stores the changes".into(),
+        );
+    }
+    if count(Status::Unchecked) > 0 {
+        lines.push(
+            "help: `warptrace explain KIND` says what to do; --accept --suppressions FILE stores entries that accept it"
+                .into(),
         );
     }
     let partial = checked.iter().filter(|entry| entry.status == Status::Unchanged && !entry.complete).count();

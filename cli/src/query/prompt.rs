@@ -10,7 +10,7 @@ use rustyline::{Config, DefaultEditor};
 use warptrace_query::{is_finished, list};
 
 use crate::print;
-use crate::text::harmless;
+use warptrace_report::words::harmless;
 
 const HELP: &str = "End a statement with `;`. `.list [NAME]` describes the tables. Ctrl-D or `.quit` leaves.";
 
