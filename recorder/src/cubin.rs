@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
+use warptrace_wire::Variable;
 
 pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -24,7 +25,7 @@ pub struct Contents {
     pub functions: FxHashMap<String, Symbol>,
     /// The functions that are called, not launched.
     pub callees: Vec<String>,
-    pub variables: Vec<String>,
+    pub variables: Vec<Variable>,
     pub uses_heap: bool,
     pub launches_kernels: bool,
 }
@@ -85,11 +86,12 @@ impl Contents {
                     symbol.address() as u32,
                     name.rsplit('$').next().unwrap_or(name),
                 )),
-                None if symbol.kind() != SymbolKind::Section
-                    && symbol.size() > 0
-                    && section.name()?.starts_with(".nv.global") =>
-                {
-                    contents.variables.push(name.into());
+                None if symbol.kind() != SymbolKind::Section && symbol.size() > 0 => {
+                    let is_constant = section.name()? == ".nv.constant3";
+                    if is_constant || section.name()?.starts_with(".nv.global") {
+                        let constant_offset = is_constant.then_some(symbol.address() as u32);
+                        contents.variables.push(Variable { name: name.into(), constant_offset });
+                    }
                 }
                 None => {}
             }

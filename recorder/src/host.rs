@@ -1,6 +1,6 @@
 //! The rows of the host's tables that are in no file yet.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use warptrace_schema::*;
@@ -12,8 +12,6 @@ macro_rules! tables {
         #[derive(Clone, Default)]
         pub struct Tables {
             $(pub $name: TableWriter<$row>,)+
-            /// Launches from graphs, by process and node, until the driver has described them.
-            pub nodes: BTreeMap<(u32, u64), Launch>,
         }
 
         impl Tables {
@@ -25,7 +23,7 @@ macro_rules! tables {
 
             pub fn add_to(self, snapshot: &mut Snapshot) -> Result<()> {
                 $(snapshot.add(self.$name.rows())?;)+
-                snapshot.add(&self.nodes.into_values().collect::<Vec<_>>())
+                Ok(())
             }
         }
     };

@@ -11,6 +11,8 @@ use warptrace_wire::log::Log;
 use warptrace_wire::row;
 
 use crate::code::Function;
+use crate::runs::Runs;
+pub use crate::runs::key;
 
 /// Finished launches are forgotten in sweeps this many launches apart.
 const SWEEP: u32 = 1 << 15;
@@ -40,18 +42,15 @@ impl Running {
 
 pub struct Launches {
     pub log: Log,
+    pub runs: Runs,
     /// How much of the log has been acted on.
     read: AtomicU64,
     running: RwLock<(FxHashMap<u64, Arc<Running>>, u32)>,
 }
 
-pub fn key(tag: u64, grid: u64) -> u64 {
-    tag << row::GRID.bits | grid & row::GRID.max()
-}
-
 impl Launches {
     pub fn new(log: Log) -> Self {
-        Self { log, read: 0.into(), running: RwLock::default() }
+        Self { log, runs: Runs::default(), read: 0.into(), running: RwLock::default() }
     }
 
     pub fn note_read(&self, position: u64) {
@@ -75,7 +74,13 @@ impl Launches {
             row::BLOCK.max()
         );
         let running = Arc::new(Running {
-            launch: Launch { params: Vec::new(), nvtx: String::new(), test: String::new(), ..*launch },
+            launch: Launch {
+                params: Vec::new(),
+                nvtx: String::new(),
+                test: String::new(),
+                library: String::new(),
+                ..*launch
+            },
             kernel,
             threads: (blocks * volume(launch.block())).into(),
             last_file: 0.into(),
@@ -98,11 +103,16 @@ impl Launches {
     pub fn get(&self, key: u64) -> Option<Arc<Running>> {
         let find = || self.running.read().unwrap().0.get(&key).cloned();
         find().or_else(|| {
-            let written = self.log.written();
-            while self.read.load(Acquire) < written {
-                std::thread::sleep(Duration::from_micros(100));
-            }
+            self.await_log();
             find()
         })
+    }
+
+    /// Returns once all that is in the log now has been acted on.
+    pub fn await_log(&self) {
+        let written = self.log.written();
+        while self.read.load(Acquire) < written {
+            std::thread::sleep(Duration::from_micros(100));
+        }
     }
 }

@@ -5,6 +5,7 @@
 //!            GPU patches ──rings──> drain ──spans──> encode ──> events
 //! ```
 
+mod admit;
 mod code;
 mod cubin;
 pub mod demo;
@@ -19,6 +20,7 @@ mod lines;
 mod patches;
 mod program;
 mod recording;
+mod runs;
 mod saving;
 mod session;
 mod sort;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use rustc_hash::FxHashMap;
 use warptrace_schema::{
-    Allocation, ApiCall, ApiParam, GapKind, GraphEdge, HostEvent, HostKind, Launch, Memcpy, Memset,
+    Allocation, ApiCall, ApiParam, GraphEdge, HostEvent, HostKind, Launch, Memcpy, Memset,
 };
 use warptrace_wire::log::{Log, Reader};
 use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
@@ -18,8 +18,8 @@ use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
 use crate::code::{Function, Module};
 use crate::drain::{self, Span};
 use crate::launches::Launches;
-use crate::patches;
 use crate::recording::Recording;
+use crate::{admit, patches};
 
 pub struct Session<'a> {
     recording: &'a Recording<'a>,
@@ -122,13 +122,9 @@ impl<'a> Session<'a> {
             }
             Message::Launch { .. } if recording.files.is_cut() => {}
             Message::Launch { launch, tag } => self.admit(launch, tag)?,
-            Message::Node { node, shared_bytes } => {
-                let tables = &mut recording.host.lock().unwrap().tables;
-                if let Some(launch) = tables.nodes.remove(&(process, node)) {
-                    self.check_room(
-                        tables.launches.push(&recording.trace, Launch { shared_bytes, ..launch }),
-                    );
-                }
+            Message::ExpectRuns => {
+                self.launches.runs.expect();
+                socket::send(&self.socket, &(), None)?;
             }
             Message::Gap(gap) => recording.gap(gap.kind, gap.what, gap.count),
             Message::Stack(frames) => self.stacks.push(recording.stacks.add(frames)),
@@ -182,18 +178,10 @@ impl<'a> Session<'a> {
         self.stacks.get(own as usize).copied().unwrap_or(0)
     }
 
-    /// Numbers a launch, and makes it known to the encoders, and stores it.
     fn admit(&mut self, launch: Launch, tag: u32) -> Result<()> {
-        let host = &mut *self.recording.host.lock().unwrap();
         let kernel = self.kernels.get(launch.kernel as usize).context("a launch names an unknown kernel")?;
-        let id = self.recording.progress.launches.fetch_add(1, Relaxed).try_into()?;
-        let launch = Launch {
-            id,
-            process: self.process,
-            stack: self.stack(launch.stack),
-            kernel: kernel.id,
-            ..launch
-        };
+        let launch =
+            Launch { process: self.process, stack: self.stack(launch.stack), kernel: kernel.id, ..launch };
         for call in self
             .open_calls
             .values_mut()
@@ -201,25 +189,7 @@ impl<'a> Session<'a> {
         {
             call.symbol = kernel.symbol().into();
         }
-        if !launch.recorded {
-            self.recording.gap(GapKind::Filtered, "launches", 1);
-        }
-        let writes_rows = launch.recorded || (launch.node != 0 && kernel.wanted);
-        let running = writes_rows.then(|| self.launches.insert(tag, &launch, kernel.clone()));
-        let running =
-            running.and_then(|running| self.recording.tolerate(running)).filter(|_| launch.recorded);
-        if let Some(waiting) = &mut host.unfollowed {
-            waiting.push_back((launch.clone(), running));
-        }
-        let whole = if launch.node == 0 {
-            Some(launch)
-        } else {
-            host.tables.nodes.insert((self.process, launch.node), launch)
-        };
-        self.check_room(
-            whole.map_or(Ok(0), |launch| host.tables.launches.push(&self.recording.trace, launch)),
-        );
-        Ok(())
+        admit::announced(self.recording, &self.launches, launch, tag, kernel.clone())
     }
 
     fn check_room(&self, written: warptrace_schema::Result<u64>) {
@@ -234,9 +204,6 @@ impl<'a> Session<'a> {
         for call in self.open_calls.values() {
             let call = ApiCall { process: self.process, stack: self.stack(call.stack), ..call.clone() };
             self.check_room(tables.calls.push(trace, call));
-        }
-        for (_, launch) in tables.nodes.extract_if(.., |key, _| key.0 == self.process) {
-            self.check_room(tables.launches.push(trace, launch));
         }
     }
 }

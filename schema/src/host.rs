@@ -88,13 +88,13 @@ table! {
         cluster_y: u32,
         /// A cluster's blocks along z.
         cluster_z: u32,
-        /// Dynamic shared memory for each block, in bytes. 0 for a node of a graph that the program has destroyed; `block_enter` events give the total.
+        /// Dynamic shared memory for each block, in bytes. 0 for a node of a graph that the program has destroyed or updated; `block_enter` events give the total.
         shared_bytes: u32,
         /// Whether the launch is cooperative; not known for graph nodes.
         cooperative: bool,
         /// Whether it may start before the previous kernel of its stream has ended. A graph says so in its edges.
         programmatic: bool,
-        /// The kernel's parameters as the GPU sees them; empty for graph nodes.
+        /// The kernel's parameters as the GPU sees them; empty for a node of a graph that the program has destroyed or updated.
         params: Vec<u8>,
         /// False if a filter left its events out.
         recorded: bool,
@@ -102,6 +102,14 @@ table! {
         nvtx: String as Added,
         /// The id of the pytest test that was running. Older traces lack this column.
         test: String as Added,
+        /// The device's ordinal; null for 0. Older traces lack this column.
+        device: u32 as Added,
+        /// The executable or shared library that holds the kernel's code or, for code made at run time, that loaded it. Older traces lack this column.
+        library: String as Added,
+        /// The outermost conditional node in whose body it lies. Such a kernel has one row for each time that it ran. Older traces lack this column.
+        conditional: u64 as Added,
+        /// How often it had run before in the same launch of its graph. Older traces lack this column.
+        run: u32 as Added,
     }
 }
 
@@ -178,7 +186,7 @@ named! {
 }
 
 table! {
-    /// Every copy that the host started, plain or from a graph.
+    /// Every copy that the host started, plain or from a graph. An array has a made-up address: see `array_create`.
     Memcpy in "memcpys" {
         /// See `api_calls`.
         process: u32,
@@ -226,6 +234,8 @@ table! {
         src_stream: u64,
         /// The stream in the destination's context.
         dst_stream: u64,
+        /// For a copy of a batch, its `CUmemcpySrcAccessOrder`: 1 in stream order, 2 during the call, 3 at any time. Older traces lack this column.
+        source_order: u32 as Added,
     }
 }
 
@@ -312,6 +322,14 @@ table! {
         device: u32,
         /// 1 read, 2 write, 4 atomic.
         permissions: u32,
+        /// The memory pool's handle. Older traces lack this column.
+        pool: u64 as Added,
+        /// 1 a module's, 2 managed, 4 mapped host memory, 8 pinned, 16 a peer's, 32 with peer atomics, 64 and 128 the driver's. Older traces lack this column.
+        flags: u32 as Added,
+        /// For a mapping, its physical memory, counted from 1 within the process. Older traces lack this column.
+        backing: u64 as Added,
+        /// Where in that memory the mapping starts. Older traces lack this column.
+        backing_offset: u64 as Added,
     }
 }
 
@@ -322,9 +340,9 @@ named! {
         ContextCreate = "context_create",
         /// A context is destroyed.
         ContextDestroy = "context_destroy",
-        /// The host waited for all of a context's work.
+        /// The host waited for all the work of a context or, with `green`, of a green context.
         ContextSync = "context_sync",
-        /// The module `object` of `value` bytes was loaded.
+        /// The module `object` of `value` bytes was loaded from the file `text`.
         ModuleLoad = "module_load",
         /// The module `object` is unloaded.
         ModuleUnload = "module_unload",
@@ -340,15 +358,15 @@ named! {
         EventCreate = "event_create",
         /// The event `object` is destroyed.
         EventDestroy = "event_destroy",
-        /// The event `object` was recorded on a stream or, without one, on the whole context.
+        /// The event `object` was recorded on a stream or, without one, on the whole context. With `flags` 1 it fires when the last kernel triggers its dependents, and with 2 or 3 when that kernel starts: 2 as a programmatic event, 3 as a launch completion event.
         EventRecord = "event_record",
         /// A stream or, without one, the whole context waits for the event `object`.
         EventWait = "event_wait",
         /// The host waited for the event `object`, or found it complete.
         EventSync = "event_sync",
-        /// A stream writes `value` to the address `object`.
+        /// A stream writes `value` to the `size` bytes at `object`.
         StreamWrite = "stream_write",
-        /// A stream waits until the word at `object` compares with `value`.
+        /// A stream waits until the `size` bytes at `object` compare with `value`. `flags` is 0 for at least, 1 for equal, 2 for AND, 3 for NOR, 4 if not known.
         StreamWait = "stream_wait",
         /// A stream calls the host function `object`.
         HostFunction = "host_function",
@@ -358,7 +376,7 @@ named! {
         GraphDestroy = "graph_destroy",
         /// The executable graph `object` is launched. Its nodes follow, with the same `call`.
         GraphBegin = "graph_begin",
-        /// A node that is no kernel, copy, memset, allocation or free. `value` is its `CUgraphNodeType`.
+        /// A node that is no kernel, copy, memset, allocation or free. `value` is its `CUgraphNodeType`. What it does follows, with the same `node`.
         GraphNode = "graph_node",
         /// The launch of `object` is submitted. `value` is its `graph` in `graph_edges`; 0 if not known.
         GraphEnd = "graph_end",
@@ -366,16 +384,80 @@ named! {
         AddressReserve = "address_reserve",
         /// The driver released `value` bytes of address space at `object`.
         AddressRelease = "address_release",
-        /// The memory pool `object` was made.
+        /// The memory pool `object` was made on device `value`.
         PoolCreate = "pool_create",
         /// The memory pool `object` is destroyed.
         PoolDestroy = "pool_destroy",
-        /// The array `object` was made.
+        /// The array `object` was made. Copies and textures name its bytes by the made-up `address` and `size`, from 2^62 up.
         ArrayCreate = "array_create",
         /// The array `object` is destroyed.
         ArrayDestroy = "array_destroy",
         /// The managed memory at `object` was attached to a stream.
         MemoryAttach = "memory_attach",
+        /// The driver is initialised.
+        DriverReady = "driver_ready",
+        /// A context is being made on device `value`.
+        ContextCreating = "context_creating",
+        /// A context's destruction is over.
+        ContextDestroyed = "context_destroyed",
+        /// The green context `green` was made.
+        GreenCreate = "green_create",
+        /// The green context `green` is destroyed.
+        GreenDestroy = "green_destroy",
+        /// Its destruction is over.
+        GreenDestroyed = "green_destroyed",
+        /// A stream's destruction is over.
+        StreamDestroyed = "stream_destroyed",
+        /// A stream combines `value` with the `size` bytes at `object`. `flags` is 0 for OR, 1 for AND, 2 for a sum.
+        StreamReduce = "stream_reduce",
+        /// A stream waits for external semaphores.
+        SemaphoreWait = "semaphore_wait",
+        /// A stream begins to capture a graph.
+        CaptureBegin = "capture_begin",
+        /// A stream ends its capture.
+        CaptureEnd = "capture_end",
+        /// `value` functions of the module `object` were loaded lazily.
+        FunctionsLoad = "functions_load",
+        /// `value` functions of the module `object` were patched lazily.
+        FunctionsPatch = "functions_patch",
+        /// The module `object` has the `__constant__` variable `text`, of `size` bytes at `address`, and at offset `value` in its bank.
+        Constant = "constant",
+        /// The texture or surface object `object` was made, on `size` bytes at `address`; on none if they are not known.
+        TextureCreate = "texture_create",
+        /// The texture or surface object `object` is destroyed.
+        TextureDestroy = "texture_destroy",
+        /// The stream-ordered free of `size` bytes at `address` has happened.
+        FreeDone = "free_done",
+        /// The device `value` may now use the pool `object`.
+        PoolAccessGrant = "pool_access_grant",
+        /// The device `value` may no longer use the pool `object`.
+        PoolAccessRevoke = "pool_access_revoke",
+        /// The logical endpoint `object` was made, with `size` bytes at `address`.
+        EndpointCreate = "endpoint_create",
+        /// The logical endpoint `object` is destroyed.
+        EndpointDestroy = "endpoint_destroy",
+        /// The external memory `object` was imported.
+        ExternalImport = "external_import",
+        /// The external memory `object` is destroyed.
+        ExternalDestroy = "external_destroy",
+        /// The driver has set up the system calls of the function `object`, for a launch or a graph.
+        LaunchReady = "launch_ready",
+        /// The launch of the function `object` is submitted.
+        LaunchEnd = "launch_end",
+        /// The driver starts to submit several copies of a batch as one.
+        BatchPushBegin = "batch_push_begin",
+        /// It has submitted them.
+        BatchPushEnd = "batch_push_end",
+        /// A copy of a batch, or several as one, is submitted.
+        BatchItemEnd = "batch_item_end",
+        /// An executable graph is being made from the graph `value`.
+        GraphCreating = "graph_creating",
+        /// A node is submitted. The body of a conditional node lies between its `graph_node` and this.
+        GraphNodeEnd = "graph_node_end",
+        /// The driver has submitted all the nodes of `object`.
+        GraphSubmitted = "graph_submitted",
+        /// The driver explained, in `text`, why a call failed. `value` is 0 for an error and 1 for a warning.
+        DriverMessage = "driver_message",
     }
 }
 
@@ -402,11 +484,58 @@ table! {
         object: u64,
         /// See the kind.
         value: u64,
+        /// The green context's handle. Older traces lack this column.
+        green: u64 as Added,
+        /// See the kind. Older traces lack this column.
+        address: u64 as Added,
+        /// See the kind. Older traces lack this column.
+        size: u64 as Added,
+        /// See the kind. Older traces lack this column.
+        flags: u32 as Added,
+        /// See the kind. Older traces lack this column.
+        text: String as Added,
     }
 }
 
+/// The `flags` of a [`HostKind::StreamWait`]: how the word in memory is compared with the value.
+pub mod wait {
+    /// Their difference, as a signed number, is not negative.
+    pub const AT_LEAST: u32 = 0;
+    /// They are equal.
+    pub const EQUAL: u32 = 1;
+    /// They share a set bit.
+    pub const AND: u32 = 2;
+    /// They share a clear bit.
+    pub const NOR: u32 = 3;
+    /// The driver did not say.
+    pub const UNKNOWN: u32 = 4;
+}
+
+/// The `flags` of a [`HostKind::EventRecord`] that a launch makes, and that fires before its kernel ends.
+pub mod early_event {
+    /// A programmatic event that fires when every block has triggered its dependents.
+    pub const AT_TRIGGER: u32 = 1;
+    /// A programmatic event that fires when every block has started.
+    pub const AT_START: u32 = 2;
+    /// Likewise, but `griddepcontrol.wait` in a dependent does not wait for the kernel.
+    pub const LAUNCH_COMPLETION: u32 = 3;
+}
+
+/// The `source_order` of a [`Memcpy`] of a batch.
+pub mod source_order {
+    /// Its source is read in stream order.
+    pub const STREAM: u32 = 1;
+    /// Its source is read before the call returns.
+    pub const DURING_CALL: u32 = 2;
+    /// Its source is read at any time after the call is made.
+    pub const ANY: u32 = 3;
+}
+
+/// The first of the made-up addresses that stand for the bytes of arrays.
+pub const ARRAY_SPACE: u64 = 1 << 62;
+
 table! {
-    /// The dependencies between the nodes of the graphs that were launched.
+    /// The dependencies between the nodes of the graphs that were launched. A node that holds other graphs begins at its handle plus 1, and ends at its handle.
     GraphEdge in "graph_edges" {
         /// See `api_calls`.
         process: u32,
@@ -418,6 +547,10 @@ table! {
         target: u64,
         /// Whether the target may start before the source has ended.
         programmatic: bool,
+        /// When that is: 1 when the source has triggered its dependents, 2 when it has started. Older traces lack this column.
+        port: u32 as Added,
+        /// 1 if `griddepcontrol.wait` in the target waits for the source. Older traces lack this column.
+        edge_type: u32 as Added,
     }
 }
 

@@ -1,5 +1,6 @@
 """`check` on real programs."""
 
+import subprocess
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -46,3 +47,13 @@ def test_stream_mistakes_in_pytorch(warptrace, gpu, mistake, mode):
 def test_the_demo_records_its_own_kernel(warptrace, gpu):
     run = warptrace.run("demo")
     assert run.returncode == 0 and "shared-race" in run.stdout and "bundled" not in run.stdout, run
+
+
+def test_mistakes_between_launches(warptrace, build):
+    program = build("tests/programs/between_launches.cu", "-O3", "-g", "-lineinfo", "-arch=native", "-lcuda")
+    scenarios = subprocess.run([program], capture_output=True, text=True, check=True).stdout.splitlines()
+    assert scenarios
+    for name, rule in map(str.split, scenarios):
+        assert_clean(warptrace.report("check", "--", program, name, "ok"))
+        findings = warptrace.report("check", "--", program, name, "bug")["findings"]
+        assert {finding["rule"] for finding in findings} == {rule}, name

@@ -1,75 +1,41 @@
-//! API calls: their rows, and what only they reveal.
+//! The rows of API calls.
 
-use warptrace_schema::{Allocation, ApiCall, ApiParam, HostEvent, HostKind, Memory};
+use warptrace_schema::{ApiCall, ApiParam};
 use warptrace_wire::Message;
 
 use crate::Library;
-use crate::graph::GraphLaunch;
-use crate::params::{self, Params};
-use crate::sanitizer::Call;
-
-/// A call that has been entered and has not returned.
-#[derive(Clone, Copy)]
-pub struct OpenCall {
-    pub seq: u64,
-    pub is_driver: bool,
-    /// Without its suffixes for versions and default streams.
-    pub name: &'static str,
-    pub params: Params,
-}
-
-/// What one of the program's threads is doing.
-#[derive(Default)]
-pub struct Thread {
-    id: u32,
-    calls: Vec<OpenCall>,
-    /// The stack of the outermost call, once it has been taken.
-    stack: u32,
-    recent: crate::stack::Recent,
-    /// Work for the library's own thread, which waits until this thread is outside the driver.
-    pub errands: Vec<Errand>,
-    pub graph: Option<GraphLaunch>,
-}
-
-pub enum Errand {
-    OpenContext { context: u64, device: u32 },
-    FindVariables { context: u64, module: u64, names: Vec<String> },
-}
-
-impl Thread {
-    /// The innermost call of the driver.
-    pub fn driver_call(&self) -> Option<&OpenCall> {
-        self.calls.iter().rfind(|call| call.is_driver)
-    }
-}
+use crate::callback::Call;
+use crate::params::{OpenCall, plain_name};
+use crate::thread::{Errand, Thread};
 
 /// Where a row belongs: `(seq, call, stack)`.
 pub type Origin = (u64, u64, u32);
 
-/// The statuses of a query whose work is not done; the runtime and the driver agree on it.
+/// The status of a query whose work is not done; the runtime and the driver agree on it.
 const NOT_READY: u32 = 600;
 
 /// Whether a finding may have to name the place from which this call was made.
 fn submits_work(name: &str) -> bool {
-    [
+    const WORDS: [&str; 17] = [
         "Launch",
         "Memcpy",
         "Memset",
         "alloc",
         "Alloc",
         "Free",
+        "MemMap",
+        "MemUnmap",
+        "egister",
+        "ArrayDestroy",
         "EventRecord",
         "WaitEvent",
+        "Semaphores",
+        "AddCallback",
         "Value",
         "MemOp",
         "Node",
-    ]
-    .iter()
-    .any(|word| name.contains(word))
-}
-
-fn plain_name(name: &str) -> &str {
-    name.split('_').next().unwrap_or(name)
+    ];
+    WORDS.iter().any(|word| name.contains(word))
 }
 
 impl Library {
@@ -97,86 +63,46 @@ impl Library {
             start_ns: self.channel.now_ns(),
             ..ApiCall::default()
         }));
-        thread.calls.push(OpenCall {
-            seq,
-            is_driver: call.is_driver,
-            name: plain_name(call.name),
-            params: call.params,
-        });
+        thread.calls.push(OpenCall::new(seq, call.is_driver, call.name, call.context, call.fields));
+        thread.copies = 0;
+        thread.saw_event = false;
     }
 
     pub fn exit(&self, thread: &mut Thread, call: Call, result: u32) {
         // The call within which the library was loaded has an exit but no entry.
         let entered = thread.calls.iter().rposition(|open| open.name == plain_name(call.name));
         let Some(depth) = entered else { return };
-        let open = OpenCall { params: call.params, ..thread.calls[depth] };
+        let call_seq = thread.calls[depth].seq;
         if call.is_driver {
             self.graph_end(thread);
             if result == 0 {
-                params::describe(open.name, open.params, |name, index, value| {
-                    let param = ApiParam { process: 0, call: open.seq, name: name.into(), index, value };
+                crate::signatures::describe(plain_name(call.name), call.fields, |name, index, value| {
+                    let param = ApiParam { process: 0, call: call_seq, name: name.into(), index, value };
                     self.channel.send(&Message::Param(param));
                 });
-                self.effects(thread, call, open);
+            }
+            self.effects(thread, call, result == 0);
+        }
+        if depth == 0 {
+            let has_failed = result != 0 && result != NOT_READY;
+            if has_failed && thread.stack == 0 {
+                thread.stack = self.stack(&mut thread.recent);
+            }
+            let messages = std::mem::take(&mut thread.messages);
+            if has_failed {
+                messages.into_iter().for_each(|message| self.host_event(thread, message));
             }
         }
-        if depth == 0 && thread.stack == 0 && result != 0 && result != NOT_READY {
-            thread.stack = self.stack(&mut thread.recent);
-        }
-        let (seq, end_ns) = (self.channel.next_seq(), self.channel.now_ns());
         self.channel.send(&Message::Exit {
-            call: open.seq,
-            seq,
-            end_ns,
+            call: call_seq,
+            seq: self.channel.next_seq(),
+            end_ns: self.channel.now_ns(),
             context: call.context,
             result,
             stack: thread.stack,
         });
         thread.calls.truncate(depth);
         self.run_errands(thread);
-    }
-
-    /// What a successful call did, where no other callback tells of it.
-    fn effects(&self, thread: &Thread, call: Call, open: OpenCall) {
-        let (context, word) = (call.context, |index| open.params.word(index));
-        let host = |kind, stream, object, value| {
-            self.host_event(
-                thread,
-                HostEvent { kind, context, stream, object, value, ..HostEvent::default() },
-            );
-        };
-        let stream = || {
-            const PER_THREAD: u64 = 2;
-            let public = if word(0) == 0 && call.name.ends_with("_ptsz") { PER_THREAD } else { word(0) };
-            self.sanitizer.stream_handle(context, public).unwrap_or(0)
-        };
-        match open.name {
-            "cuEventQuery" => host(HostKind::EventSync, 0, word(0), 0),
-            // A time can be measured only between events that are complete.
-            "cuEventElapsedTime" => {
-                [1, 2].into_iter().for_each(|index| host(HostKind::EventSync, 0, word(index), 0))
-            }
-            "cuLaunchHostFunc" | "cuStreamAddCallback" => host(HostKind::HostFunction, stream(), word(1), 0),
-            "cuStreamWaitValue32" if !self.sanitizer.full => {
-                host(HostKind::StreamWait, stream(), word(1), open.params.low_half(2).into());
-            }
-            "cuStreamWaitValue64" if !self.sanitizer.full => {
-                host(HostKind::StreamWait, stream(), word(1), word(2))
-            }
-            "cuMemMap" | "cuMemUnmap" => self.allocation(
-                thread,
-                Allocation {
-                    context,
-                    freed: open.name == "cuMemUnmap",
-                    memory: Memory::Mapped,
-                    address: word(0),
-                    size: word(1),
-                    permissions: 7,
-                    ..Allocation::default()
-                },
-            ),
-            _ => {}
-        }
     }
 
     fn run_errands(&self, thread: &mut Thread) {
@@ -186,9 +112,10 @@ impl Library {
         for errand in std::mem::take(&mut thread.errands) {
             match errand {
                 Errand::OpenContext { context, device } => self.open_context(thread, context, device),
-                Errand::FindVariables { context, module, names } => {
-                    self.find_variables(thread, context, module, &names)
+                Errand::FindVariables { context, module, variables } => {
+                    self.find_variables(thread, context, module, &variables)
                 }
+                Errand::ReadGraph { context, graph, exec } => self.read_graph(context, graph, exec),
             }
         }
     }

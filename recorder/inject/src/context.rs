@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use warptrace_schema::{Allocation, HostEvent, HostKind, Memory};
 use warptrace_wire::rings::{CONTROL_BITS, CONTROL_BYTES, Rings};
-use warptrace_wire::{Cubin, Message, Patches, RingSet, Shared};
+use warptrace_wire::{Cubin, Message, Patches, RingSet, Shared, Variable};
 
-use crate::api::{Errand, Thread};
+use crate::thread::Thread;
 use crate::{Library, driver, sys};
 
 #[derive(Default)]
@@ -37,11 +37,6 @@ fn event(kind: HostKind, context: u64, object: u64, value: u64) -> HostEvent {
 }
 
 impl Library {
-    pub fn context_created(&self, thread: &mut Thread, context: u64, device: u32) {
-        self.host_event(thread, event(HostKind::ContextCreate, context, 0, device.into()));
-        thread.errands.push(Errand::OpenContext { context, device });
-    }
-
     pub fn open_context(&self, thread: &Thread, context: u64, device: u32) {
         if let Some(stream) = self.sanitizer.stream_handle(context, 0) {
             self.host_event(thread, HostEvent { stream, ..event(HostKind::StreamLegacy, context, 0, 0) });
@@ -64,7 +59,6 @@ impl Library {
     }
 
     pub fn context_destroyed(&self, thread: &mut Thread, context: u64) {
-        self.host_event(thread, event(HostKind::ContextDestroy, context, 0, 0));
         thread.errands.clear();
         self.contexts.patches.lock().unwrap().remove(&context);
         // The driver has the memory pinned until the context is gone, and tells of no moment after that.
@@ -74,7 +68,11 @@ impl Library {
     /// Patching later, in a launch's callback, hangs.
     pub fn module_loaded(&self, thread: &Thread, loaded: &sys::Module, cubin: &[u8]) {
         let &sys::Module { context, module, .. } = loaded;
-        self.host_event(thread, event(HostKind::ModuleLoad, context, module, cubin.len() as u64));
+        let text = self.note_origin(thread, loaded);
+        self.host_event(
+            thread,
+            HostEvent { text, ..event(HostKind::ModuleLoad, context, module, cubin.len() as u64) },
+        );
         self.channel.send(&Message::Module { module, cubin: Cubin(cubin.to_vec()) });
         let mut patches = self.contexts.patches.lock().unwrap();
         if let Entry::Vacant(entry) = patches.entry(context) {
@@ -97,22 +95,27 @@ impl Library {
         }
     }
 
-    pub fn module_unloaded(&self, thread: &Thread, module: &sys::Module) {
-        self.kernels.lock().unwrap().forget(module.module);
-        self.host_event(thread, event(HostKind::ModuleUnload, module.context, module.module, 0));
+    pub fn module_unloaded(&self, module: u64) {
+        self.kernels.lock().unwrap().forget(module);
+        self.origins.lock().unwrap().forget(module);
     }
 
-    /// No callback tells of `__device__` variables, so the driver is asked where they are.
-    pub fn find_variables(&self, thread: &Thread, context: u64, module: u64, names: &[String]) {
-        let found = driver::within(context, |driver| {
-            Ok(names.iter().filter_map(|name| driver.variable(module, name)).collect())
+    /// No callback tells of `__device__` and `__constant__` variables, so the driver is asked where they are.
+    pub fn find_variables(&self, thread: &Thread, context: u64, module: u64, variables: &[Variable]) {
+        let places = driver::within(context, |driver| {
+            Ok(variables.iter().map(|variable| driver.variable(module, &variable.name)).collect())
         });
-        for (address, size) in found.unwrap_or(Vec::new()) {
+        for (variable, place) in variables.iter().zip(places.unwrap_or(Vec::new())) {
+            let Some((address, size)) = place else { continue };
             let memory = Memory::Module;
             self.allocation(
                 thread,
                 Allocation { context, memory, address, size, permissions: 7, ..Allocation::default() },
             );
+            if let Some(offset) = variable.constant_offset {
+                let row = event(HostKind::Constant, context, module, offset.into());
+                self.host_event(thread, HostEvent { address, size, text: variable.name.clone(), ..row });
+            }
         }
     }
 }

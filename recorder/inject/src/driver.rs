@@ -6,8 +6,12 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::*;
-use warptrace_schema::Version;
+use warptrace_schema::{GraphEdge, HostEvent, Version};
 use warptrace_wire::rings::{CONTROL_BYTES, Control, Rings};
+
+use crate::copies::Described;
+use crate::effects::memops;
+use crate::params::{Fields, LaunchCall};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -74,25 +78,41 @@ impl Driver {
         Some((address, size as u64))
     }
 
-    /// The nodes on which a node depends, each with whether the edge is programmatic.
-    pub fn dependencies(&self, node: u64) -> Result<Vec<(u64, bool)>> {
-        let (node, mut count) = (node as CUgraphNode, 0);
+    /// The edges that end at a node.
+    pub fn dependencies(&self, target: u64) -> Result<Vec<GraphEdge>> {
+        let node = target as CUgraphNode;
+        let mut count = 0;
         call!(cuGraphNodeGetDependencies_v2(node, null_mut(), null_mut(), &mut count))?;
+        let mut sources = vec![0u64; count];
         // An edge's data is its two ports and its type, one byte each, and padding.
-        let (mut nodes, mut edges) = (vec![0u64; count], vec![[0u8; size_of::<CUgraphEdgeData>()]; count]);
+        let mut edges = vec![[0u8; size_of::<CUgraphEdgeData>()]; count];
         if count > 0 {
             call!(cuGraphNodeGetDependencies_v2(
                 node,
-                nodes.as_mut_ptr().cast(),
+                sources.as_mut_ptr().cast(),
                 edges.as_mut_ptr().cast(),
                 &mut count
             ))?;
         }
-        Ok(nodes
-            .into_iter()
-            .zip(edges)
-            .map(|(node, [port, _, kind, ..])| (node, port != 0 || kind != 0))
-            .collect())
+        let edge = |(source, [port, _, kind, ..]): (u64, [u8; 8])| GraphEdge {
+            source,
+            target,
+            programmatic: port != 0 || kind != 0,
+            port: port.into(),
+            edge_type: kind.into(),
+            ..GraphEdge::default()
+        };
+        Ok(sources.into_iter().zip(edges).map(edge).collect())
+    }
+
+    pub fn nodes(&self, graph: u64) -> Result<Vec<u64>> {
+        let mut count = 0;
+        call!(cuGraphGetNodes(graph as CUgraph, null_mut(), &mut count))?;
+        let mut nodes = vec![0u64; count];
+        if count > 0 {
+            call!(cuGraphGetNodes(graph as CUgraph, nodes.as_mut_ptr().cast(), &mut count))?;
+        }
+        Ok(nodes)
     }
 
     /// A node's `CUgraphNodeType`.
@@ -102,12 +122,47 @@ impl Driver {
         Ok(kind)
     }
 
-    /// A kernel node's dynamic shared memory. Asking for its attributes would crash the driver once the
-    /// program has destroyed its graph.
-    pub fn shared_bytes(&self, node: u64) -> Result<u32> {
+    pub fn child_graph(&self, node: u64) -> Result<u64> {
+        let mut graph = null_mut();
+        call!(cuGraphChildGraphNodeGetGraph(node as CUgraphNode, &mut graph))?;
+        Ok(graph as u64)
+    }
+
+    /// A kernel node's dynamic shared memory, and its packed parameters.
+    pub fn kernel_node(&self, node: u64) -> Result<(u32, Vec<u8>)> {
         let mut params = MaybeUninit::<CUDA_KERNEL_NODE_PARAMS>::zeroed();
         call!(cuGraphKernelNodeGetParams_v2(node as CUgraphNode, params.as_mut_ptr()))?;
         // SAFETY: it holds only integers and pointers, and was zeroed.
-        Ok(unsafe { params.assume_init() }.sharedMemBytes)
+        let params = unsafe { params.assume_init() };
+        let place = |index| {
+            let mut offset = 0;
+            let mut size = 0;
+            let asked = if params.func.is_null() {
+                call!(cuKernelGetParamInfo(params.kern, index, &mut offset, &mut size))
+            } else {
+                call!(cuFuncGetParamInfo(params.func, index, &mut offset, &mut size))
+            };
+            asked.ok().map(|()| (offset as u32, size as u32))
+        };
+        let layout: Vec<_> = (0..).map_while(place).collect();
+        Ok((params.sharedMemBytes, LaunchCall::of_node(&params).pack(&layout)))
+    }
+
+    pub fn copy_node(&self, node: u64) -> Result<Described> {
+        let mut copy = MaybeUninit::<CUDA_MEMCPY3D>::zeroed();
+        call!(cuGraphMemcpyNodeGetParams(node as CUgraphNode, copy.as_mut_ptr()))?;
+        // SAFETY: the structure is filled, and outlives this use.
+        Ok(Described::of_3d(unsafe { Fields::new(copy.as_ptr().cast()) }))
+    }
+
+    /// The waits and writes of a node of stream memory operations.
+    pub fn memop_node(&self, node: u64) -> Result<Vec<HostEvent>> {
+        let mut batch = MaybeUninit::<CUDA_BATCH_MEM_OP_NODE_PARAMS>::zeroed();
+        call!(cuGraphBatchMemOpNodeGetParams(node as CUgraphNode, batch.as_mut_ptr()))?;
+        // SAFETY: it holds only integers and pointers, and its list lasts as long as the node.
+        unsafe {
+            let batch = batch.assume_init();
+            Ok(memops(Fields::new(batch.paramArray.cast()), batch.count))
+        }
     }
 }

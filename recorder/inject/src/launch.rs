@@ -4,15 +4,16 @@ use std::ffi::{CStr, CString};
 
 use rustc_hash::FxHashMap;
 use warptrace_schema::Launch;
-use warptrace_wire::{KernelPlan, Message, row};
+use warptrace_wire::{FIRST_RUN_TAG, KernelPlan, Message};
 
-use crate::api::{Errand, Thread};
+use crate::thread::{Errand, Thread};
 use crate::{Library, sys};
 
 struct Kernel {
     id: u32,
     module: u64,
     plan: KernelPlan,
+    library: String,
 }
 
 #[derive(Default)]
@@ -34,7 +35,7 @@ impl Kernels {
 
     pub fn next_tag(&mut self) -> u32 {
         self.tags += 1;
-        (self.tags & row::TAG.max()) as u32
+        (self.tags % u64::from(FIRST_RUN_TAG)) as u32
     }
 }
 
@@ -51,7 +52,13 @@ impl Library {
         let Kernels { by_function, announced, accepted, range, .. } = &mut *kernels;
         let kernel = by_function.entry(launch.function).or_insert_with(|| {
             *announced += 1;
-            Kernel { id: *announced - 1, module: launch.module, plan: self.plan(thread, launch, name) }
+            let library = self.origins.lock().unwrap().of_module(launch.module);
+            Kernel {
+                id: *announced - 1,
+                module: launch.module,
+                plan: self.plan(thread, launch, name),
+                library,
+            }
         });
         let (wanted, welcome, nvtx) = (kernel.plan.wanted, &self.channel.welcome, crate::nvtx::path());
         if welcome.filters_ranges && range.as_ref().is_none_or(|range| range.0 != nvtx) {
@@ -64,7 +71,15 @@ impl Library {
         *accepted += u64::from(chosen);
 
         let (seq, call, stack) = self.origin(thread);
-        let details = thread.driver_call().and_then(|call| call.params.launch(call.name));
+        let details = thread.driver_call().and_then(|call| call.launch());
+        let of_node = thread.graph.as_ref().and_then(|graph| graph.kernel(node));
+        let params = match (&details, of_node) {
+            _ if !recorded => Vec::new(),
+            (Some(details), _) => details.pack(&kernel.plan.params),
+            (None, of_node) => of_node.map(|node| node.params.clone()).unwrap_or_default(),
+        };
+        let shared_bytes =
+            details.as_ref().map(|details| details.shared_bytes).or(of_node.map(|node| node.shared_bytes));
         let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (launch.grid, launch.block);
         let [cluster_x, cluster_y, cluster_z] = launch.cluster.map(|blocks| blocks.max(1));
         let row = Launch {
@@ -74,8 +89,8 @@ impl Library {
             call,
             stack,
             kernel: kernel.id,
-            context: launch.context,
-            stream: if node == 0 { launch.stream } else { launch.api_stream },
+            context: launch.on.context,
+            stream: if node == 0 { launch.on.stream } else { launch.api.stream },
             node,
             grid_id: launch.grid_id,
             grid_x,
@@ -87,16 +102,17 @@ impl Library {
             cluster_x,
             cluster_y,
             cluster_z,
-            shared_bytes: details.as_ref().map_or(0, |details| details.shared_bytes),
+            shared_bytes: shared_bytes.unwrap_or(0),
             cooperative: details.as_ref().is_some_and(|details| details.cooperative),
             programmatic: details.as_ref().is_some_and(|details| details.programmatic),
-            params: details
-                .filter(|_| recorded)
-                .map(|details| details.pack(&kernel.plan.params))
-                .unwrap_or_default(),
+            params,
             recorded,
             nvtx,
             test: running_test(),
+            device: launch.device,
+            library: kernel.library.clone(),
+            conditional: thread.graph.as_ref().map_or(0, |graph| graph.conditional()),
+            run: 0,
         };
         // A graph's nodes of one function share their callback data, so all get the graph's tag, and
         // the record process drops the rows of those that are skipped.
@@ -107,15 +123,17 @@ impl Library {
         drop(kernels);
         self.channel.send(&Message::Launch { launch: row, tag });
 
-        let data =
-            self.contexts.callback_data(launch.context, tag).filter(|_| writes && self.channel.listening());
+        let data = self
+            .contexts
+            .callback_data(launch.on.context, tag)
+            .filter(|_| writes && self.channel.listening());
         if let Err(cause) = self.sanitizer.set_launch_data(launch, data.unwrap_or(0)) {
             self.channel.lost(cause);
         }
     }
 
     fn plan(&self, thread: &mut Thread, launch: &sys::Launch, name: &CStr) -> KernelPlan {
-        let &sys::Launch { context, module, function, .. } = launch;
+        let &sys::Launch { on: sys::OnStream { context, .. }, module, function, .. } = launch;
         let question = Message::NeedPlan {
             module,
             symbol: name.to_string_lossy().into(),
@@ -134,7 +152,7 @@ impl Library {
             thread.errands.push(Errand::FindVariables {
                 context,
                 module,
-                names: std::mem::take(&mut plan.variables),
+                variables: std::mem::take(&mut plan.variables),
             });
         }
         plan

@@ -6,17 +6,24 @@
 //! is left to the record process.
 
 mod api;
+mod callback;
+mod capture;
 mod channel;
 mod context;
+mod copies;
 mod driver;
+mod effects;
 mod graph;
 mod launch;
 mod nvtx;
+mod origins;
 mod params;
 mod resources;
 mod sanitizer;
+mod signatures;
 mod stack;
 mod sys;
+mod thread;
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
@@ -26,9 +33,10 @@ use std::sync::{Mutex, OnceLock};
 
 use warptrace_wire::SOCKET_VARIABLE;
 
-use crate::api::Thread;
+use crate::callback::{Callback, Data};
 use crate::channel::Channel;
-use crate::sanitizer::{Callback, Sanitizer};
+use crate::sanitizer::Sanitizer;
+use crate::thread::Thread;
 
 /// All that the library knows. Each lock is held briefly, and never across a call of the program's.
 struct Library {
@@ -38,6 +46,10 @@ struct Library {
     kernels: Mutex<launch::Kernels>,
     graphs: Mutex<graph::Graphs>,
     stacks: Mutex<stack::Stacks>,
+    arrays: Mutex<copies::Arrays>,
+    backings: Mutex<effects::Backings>,
+    captures: Mutex<capture::Captures>,
+    origins: Mutex<origins::Origins>,
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
@@ -72,6 +84,10 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
         kernels: Default::default(),
         graphs: Default::default(),
         stacks: Default::default(),
+        arrays: Default::default(),
+        backings: Default::default(),
+        captures: Default::default(),
+        origins: Default::default(),
     });
     extern "C" fn forked() {
         FORKED.store(true, Relaxed);
@@ -100,7 +116,7 @@ extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void
         THREAD.with(|thread| {
             let Ok(mut thread) = thread.try_borrow_mut() else { return };
             // SAFETY: these are the Sanitizer's arguments, and the result does not outlive the callback.
-            if let Some(callback) = unsafe { library.sanitizer.decode(domain, id, data) } {
+            if let Some(callback) = unsafe { Data::new(data, library.sanitizer.full) }.decode(domain, id) {
                 library.handle(&mut thread, callback);
             }
         });
@@ -115,21 +131,15 @@ impl Library {
         match callback {
             Callback::Enter(call) => self.enter(thread, call),
             Callback::Exit(call, result) => self.exit(thread, call, result),
-            Callback::ContextCreated { context, device } => self.context_created(thread, context, device),
-            Callback::ContextDestroyed(context) => self.context_destroyed(thread, context),
             Callback::ModuleLoaded(module, cubin) => self.module_loaded(thread, module, cubin),
-            Callback::ModuleUnloaded(module) => self.module_unloaded(thread, module),
-            Callback::StreamCreated(event) => self.stream_created(thread, event),
+            Callback::ArrayCreated(array) => self.array_created(thread, array),
             Callback::Launch(launch, name) => self.launch(thread, launch, name, 0),
             Callback::Memcpy(copy) => self.memcpy(thread, copy, 0),
             Callback::Memset(set) => self.memset(thread, set, 0),
             Callback::Allocation(allocation) => self.allocation(thread, allocation),
-            Callback::Host(event) => self.host_event(thread, event),
-            Callback::GraphBegin(graph) => self.graph_begin(thread, graph),
-            Callback::GraphNode(node, work) => self.graph_node(thread, node, work),
-            Callback::DeviceGraph => {
-                self.channel.lost("graphs that the device launches cannot be recorded".into())
-            }
+            Callback::Host(event) => self.host_callback(thread, event),
+            Callback::GraphCreated(made) => self.graph_created(thread, made),
+            Callback::GraphNode(node, kind, work) => self.graph_node(thread, node, kind, work),
         }
     }
 }

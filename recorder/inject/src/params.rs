@@ -3,25 +3,19 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER, CUlaunchConfig};
+use cudarc::driver::sys::CUlaunchConfig;
+use warptrace_schema::early_event;
 
-/// The parameters of a call that has not returned yet.
+/// A C structure or array: a call's parameters, or something that they point to.
 #[derive(Clone, Copy)]
-pub struct Params(*const u8);
-
-/// What a launch call says beyond the launch callback.
-pub struct LaunchCall {
-    pub shared_bytes: u32,
-    pub cooperative: bool,
-    pub programmatic: bool,
-    values: *const *const u8,
-    extra: *const usize,
-}
+pub struct Fields(*const u8);
 
 const COOPERATIVE: u32 = 2;
 const PROGRAMMATIC_SERIALIZATION: u32 = 6;
+const PROGRAMMATIC_EVENT: u32 = 7;
+const LAUNCH_COMPLETION_EVENT: u32 = 12;
 
-impl Params {
+impl Fields {
     /// # Safety
     /// `fields` must stay valid while the result is used. Its methods must be used only with the name of
     /// the call that it came from, and with fields that this call has.
@@ -29,9 +23,13 @@ impl Params {
         Self(fields.cast())
     }
 
-    fn at<T: Copy>(self, offset: usize) -> T {
+    pub fn at<T: Copy>(self, offset: usize) -> T {
         // SAFETY: see `new`.
         unsafe { self.0.add(offset).cast::<T>().read_unaligned() }
+    }
+
+    pub fn offset(self, bytes: usize) -> Self {
+        Self(self.0.wrapping_add(bytes))
     }
 
     /// The 64-bit word number `index`.
@@ -45,52 +43,129 @@ impl Params {
     }
 
     /// What the word number `index` points to.
-    fn pointee(self, index: usize) -> Option<Self> {
+    pub fn pointee(self, index: usize) -> Option<Self> {
         Some(Self(self.at(8 * index))).filter(|pointee| !pointee.0.is_null())
     }
 
-    /// The rows from one slice to the next, in the source and the destination of a 3D copy.
-    pub fn slice_heights(self, name: &str) -> Option<(u64, u64)> {
-        use std::mem::offset_of;
-        let (source, destination) = match name {
-            "cuMemcpy3D" | "cuMemcpy3DAsync" => {
-                (offset_of!(CUDA_MEMCPY3D, srcHeight), offset_of!(CUDA_MEMCPY3D, dstHeight))
-            }
-            "cuMemcpy3DPeer" | "cuMemcpy3DPeerAsync" => {
-                (offset_of!(CUDA_MEMCPY3D_PEER, srcHeight), offset_of!(CUDA_MEMCPY3D_PEER, dstHeight))
-            }
-            _ => return None,
-        };
-        self.pointee(0).map(|copy| (copy.at(source), copy.at(destination)))
+    /// The handle that a call has returned through its parameter number `index`.
+    pub fn output(self, index: usize) -> u64 {
+        self.pointee(index).map_or(0, |output| output.word(0))
     }
 
-    /// The id and the first word of each attribute of `cuLaunchKernelEx`.
-    fn attributes(self) -> impl Iterator<Item = (u32, u64)> {
+    /// The id and the value of each attribute of `cuLaunchKernelEx`.
+    pub fn attributes(self) -> impl Iterator<Item = (u32, Self)> {
         const ATTRIBUTE_BYTES: usize = 72;
         let config = self.pointee(0).map(|config| config.at::<CUlaunchConfig>(0));
         let (list, count) =
             config.map_or((std::ptr::null_mut(), 0), |config| (config.attrs, config.numAttrs as usize));
-        let list = Self(list.cast());
-        (0..count).map(move |index| (list.at(index * ATTRIBUTE_BYTES), list.at(index * ATTRIBUTE_BYTES + 8)))
+        let attributes = (0..count).map(move |index| Self(list.cast()).offset(index * ATTRIBUTE_BYTES));
+        attributes.map(|attribute| (attribute.at(0), attribute.offset(8)))
+    }
+}
+
+/// A call that has been entered and has not returned.
+///
+/// The Sanitizer's structure of parameters ends with the entry's callback, so what later callbacks need
+/// of it is copied. What the parameters point to is the caller's, and lasts for the whole call.
+#[derive(Clone, Copy)]
+pub struct OpenCall {
+    pub seq: u64,
+    pub is_driver: bool,
+    /// Without its suffixes for versions and default streams.
+    pub name: &'static str,
+    pub context: u64,
+    kept: [u64; 8],
+}
+
+/// What a launch call says beyond the launch callback.
+pub struct LaunchCall {
+    pub shared_bytes: u32,
+    pub cooperative: bool,
+    pub programmatic: bool,
+    values: *const *const u8,
+    extra: *const usize,
+}
+
+pub fn plain_name(name: &str) -> &str {
+    name.split('_').next().unwrap_or(name)
+}
+
+/// How many bytes of a driver call's parameters are read before it returns.
+fn bytes_to_keep(name: &str) -> usize {
+    match name {
+        "cuLaunchKernel" => 64,
+        "cuLaunchCooperativeKernel" | "cuMemcpyBatchAsync" => 56,
+        "cuLaunchKernelEx" => 32,
+        "cuMemcpy3DBatchAsync" | "cuLibraryLoadData" | "cuLibraryLoadFromFile" => 16,
+        "cuModuleLoad" | "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" => 16,
+        "cuStreamCreate" | "cuStreamCreateWithPriority" => 12,
+        "cuMemcpy3D" | "cuMemcpy3DAsync" | "cuMemcpy3DPeer" | "cuMemcpy3DPeerAsync" => 8,
+        _ => 0,
+    }
+}
+
+impl OpenCall {
+    pub fn new(seq: u64, is_driver: bool, name: &'static str, context: u64, fields: Fields) -> Self {
+        let mut call = Self { seq, is_driver, name: plain_name(name), context, kept: [0; 8] };
+        let bytes = if is_driver { bytes_to_keep(call.name) } else { 0 };
+        if bytes > 0 {
+            // SAFETY: a call of this name has at least so many bytes of parameters, and they fit.
+            unsafe { fields.0.copy_to(call.kept.as_mut_ptr().cast(), bytes) };
+        }
+        call
     }
 
-    pub fn launch(self, name: &str) -> Option<LaunchCall> {
-        let is_set = |wanted| self.attributes().any(|(id, value)| id == wanted && value as u32 != 0);
-        let cooperative = name == "cuLaunchCooperativeKernel";
-        match name {
+    /// The parameters that were kept. The result must not outlive the call.
+    pub fn fields(&self) -> Fields {
+        Fields(self.kept.as_ptr().cast())
+    }
+
+    pub fn makes_non_blocking_stream(&self) -> bool {
+        match self.name {
+            "cuStreamCreate" | "cuStreamCreateWithPriority" => self.fields().low_half(1) & 1 == 1,
+            name => name == "cuGreenCtxStreamCreate",
+        }
+    }
+
+    pub fn is_memop(&self) -> bool {
+        ["cuStreamWaitValue", "cuStreamWriteValue", "cuStreamBatchMemOp"]
+            .iter()
+            .any(|start| self.name.starts_with(start))
+    }
+
+    /// When an event fires that this launch records; 0 if that is at the kernel's end.
+    pub fn early_event(&self, event: u64) -> u32 {
+        const AT_BLOCK_START: usize = 12;
+        if self.name != "cuLaunchKernelEx" {
+            return 0;
+        }
+        let when = self.fields().attributes().find_map(|(id, value)| match id {
+            PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT if value.word(0) != event => None,
+            PROGRAMMATIC_EVENT if value.at::<u32>(AT_BLOCK_START) == 0 => Some(early_event::AT_TRIGGER),
+            PROGRAMMATIC_EVENT => Some(early_event::AT_START),
+            LAUNCH_COMPLETION_EVENT => Some(early_event::LAUNCH_COMPLETION),
+            _ => None,
+        });
+        when.unwrap_or(0)
+    }
+
+    pub fn launch(&self) -> Option<LaunchCall> {
+        let fields = self.fields();
+        let is_set = |wanted| fields.attributes().any(|(id, value)| id == wanted && value.low_half(0) != 0);
+        match self.name {
             "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Some(LaunchCall {
-                shared_bytes: self.at(32),
-                cooperative,
+                shared_bytes: fields.at(32),
+                cooperative: self.name == "cuLaunchCooperativeKernel",
                 programmatic: false,
-                values: self.at(48),
-                extra: if cooperative { std::ptr::null() } else { self.at(56) },
+                values: fields.at(48),
+                extra: fields.at(56),
             }),
             "cuLaunchKernelEx" => Some(LaunchCall {
-                shared_bytes: self.pointee(0)?.at::<CUlaunchConfig>(0).sharedMemBytes,
+                shared_bytes: fields.pointee(0)?.at::<CUlaunchConfig>(0).sharedMemBytes,
                 cooperative: is_set(COOPERATIVE),
                 programmatic: is_set(PROGRAMMATIC_SERIALIZATION),
-                values: self.at(16),
-                extra: self.at(24),
+                values: fields.at(16),
+                extra: fields.at(24),
             }),
             _ => None,
         }
@@ -98,6 +173,17 @@ impl Params {
 }
 
 impl LaunchCall {
+    /// The same of a kernel node, whose graph must outlive the result.
+    pub fn of_node(node: &cudarc::driver::sys::CUDA_KERNEL_NODE_PARAMS) -> Self {
+        Self {
+            shared_bytes: node.sharedMemBytes,
+            cooperative: false,
+            programmatic: false,
+            values: node.kernelParams.cast_const().cast(),
+            extra: node.extra.cast_const().cast(),
+        }
+    }
+
     /// The kernel's parameters, packed as `layout` says.
     pub fn pack(&self, layout: &[(u32, u32)]) -> Vec<u8> {
         const BUFFER_POINTER: usize = 1;
@@ -125,88 +211,5 @@ impl LaunchCall {
             }
         }
         packed
-    }
-}
-
-/// How a parameter is stored.
-#[derive(Clone, Copy)]
-enum Shape {
-    U32,
-    U64,
-    /// A pointer through which the call returned 64 bits.
-    Out,
-    /// A pointer to one 32-bit number for each dimension of a tensor.
-    PerDimension32,
-    /// A pointer to a 64-bit number for each dimension, less this many.
-    PerDimension64(usize),
-    /// A pointer to a tensor map.
-    Map,
-}
-
-fn signature(name: &str) -> &'static [(&'static str, Shape)] {
-    use Shape::*;
-    match name {
-        "cuStreamCreate" => &[("stream", Out), ("flags", U32)],
-        "cuStreamCreateWithPriority" => &[("stream", Out), ("flags", U32), ("priority", U32)],
-        "cuStreamBeginCapture" | "cuStreamEndCapture" | "cuStreamQuery" => &[("stream", U64)],
-        "cuStreamWaitEvent" => &[("stream", U64), ("event", U64), ("flags", U32)],
-        "cuStreamWaitValue32" | "cuStreamWriteValue32" => {
-            &[("stream", U64), ("address", U64), ("value", U32), ("flags", U32)]
-        }
-        "cuStreamWaitValue64" | "cuStreamWriteValue64" => {
-            &[("stream", U64), ("address", U64), ("value", U64), ("flags", U32)]
-        }
-        "cuEventCreate" => &[("event", Out), ("flags", U32)],
-        "cuEventRecord" => &[("event", U64), ("stream", U64)],
-        "cuEventRecordWithFlags" => &[("event", U64), ("stream", U64), ("flags", U32)],
-        "cuMemHostAlloc" | "cuMemAllocManaged" => &[("address", Out), ("size", U64), ("flags", U32)],
-        "cuMemHostRegister" => &[("address", U64), ("size", U64), ("flags", U32)],
-        "cuMemAddressReserve" => &[("address", Out), ("size", U64), ("alignment", U64)],
-        "cuMemMap" => &[("address", U64), ("size", U64), ("offset", U64), ("handle", U64), ("flags", U64)],
-        "cuMemUnmap" | "cuMemSetAccess" | "cuMemAddressFree" => &[("address", U64), ("size", U64)],
-        "cuCtxSetLimit" => &[("limit", U32), ("value", U64)],
-        "cuGraphInstantiateWithFlags" => &[("exec", Out), ("graph", U64), ("flags", U64)],
-        "cuGraphLaunch" => &[("exec", U64), ("stream", U64)],
-        "cuTensorMapEncodeTiled" => &[
-            ("map", Map),
-            ("data_type", U32),
-            ("rank", U32),
-            ("address", U64),
-            ("dimensions", PerDimension64(0)),
-            ("strides", PerDimension64(1)),
-            ("box", PerDimension32),
-            ("element_strides", PerDimension32),
-            ("interleave", U32),
-            ("swizzle", U32),
-            ("l2_promotion", U32),
-            ("fill", U32),
-        ],
-        _ => &[],
-    }
-}
-
-/// Gives `sink` the name, index and value of each parameter of a call that succeeded.
-pub fn describe(name: &str, params: Params, mut sink: impl FnMut(&str, u32, u64)) {
-    if name == "cuLaunchKernelEx" {
-        params.attributes().for_each(|(id, value)| sink("attribute", id, value));
-    }
-    let (mut offset, mut rank) = (0usize, 0usize);
-    for &(name, shape) in signature(name) {
-        let width = if matches!(shape, Shape::U32) { 4 } else { 8 };
-        offset = offset.next_multiple_of(width);
-        let (from, count, wide) = match shape {
-            Shape::U32 | Shape::U64 => (Some(Params(params.0.wrapping_add(offset))), 1, width == 8),
-            Shape::Out => (params.pointee(offset / 8), 1, true),
-            Shape::PerDimension32 => (params.pointee(offset / 8), rank, false),
-            Shape::PerDimension64(less) => (params.pointee(offset / 8), rank.saturating_sub(less), true),
-            Shape::Map => (params.pointee(offset / 8), 16, true),
-        };
-        for (from, index) in from.into_iter().flat_map(|from| (0..count).map(move |index| (from, index))) {
-            sink(name, index as u32, if wide { from.word(index) } else { from.at::<u32>(4 * index).into() });
-        }
-        if name == "rank" {
-            rank = params.at::<u32>(offset) as usize;
-        }
-        offset += width;
     }
 }

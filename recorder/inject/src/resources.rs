@@ -1,16 +1,44 @@
-//! Copies, memsets, allocations, streams and events, which need only be stamped and passed on.
+//! Copies, memsets, allocations, streams and events: rows that are completed, stamped and passed on.
 
 use warptrace_schema::{Allocation, Direction, HostEvent, HostKind, Memcpy, Memset};
 use warptrace_wire::Message;
 
-use crate::api::Thread;
+use crate::thread::{Errand, Thread};
 use crate::{Library, sys};
 
 impl Library {
-    pub fn host_event(&self, thread: &Thread, event: HostEvent) {
-        if event.kind == HostKind::GraphDestroy {
-            self.graphs.lock().unwrap().forget(event.object);
+    /// A callback that has become a row. Only the call that caused it knows some of its columns.
+    pub fn host_callback(&self, thread: &mut Thread, mut event: HostEvent) {
+        let call = thread.driver_call();
+        match event.kind {
+            HostKind::ContextCreate => thread
+                .errands
+                .push(Errand::OpenContext { context: event.context, device: event.value as u32 }),
+            HostKind::ContextDestroy => self.context_destroyed(thread, event.context),
+            HostKind::ModuleUnload => self.module_unloaded(event.object),
+            // Default streams come from no call that has flags, and block.
+            HostKind::StreamCreate => {
+                event.value = call.is_some_and(|call| call.makes_non_blocking_stream()).into()
+            }
+            HostKind::EventRecord => event.flags = call.map_or(0, |call| call.early_event(event.object)),
+            // The parameters of these calls say more, and have a batch's operations in their order.
+            HostKind::StreamWrite | HostKind::StreamWait if call.is_some_and(|call| call.is_memop()) => {
+                return;
+            }
+            // The Sanitizer's own questions cause messages too, within calls that succeed.
+            HostKind::DriverMessage if !thread.calls.is_empty() => return thread.messages.push(event),
+            HostKind::GraphBegin => self.graph_begin(thread, &event),
+            HostKind::GraphDestroy => self.graphs.lock().unwrap().forget(event.object),
+            _ => {}
         }
+        if let Some(graph) = &mut thread.graph {
+            graph.claim(&mut event);
+        }
+        thread.saw_event |= matches!(event.kind, HostKind::EventRecord | HostKind::EventWait);
+        self.host_event(thread, event);
+    }
+
+    pub fn host_event(&self, thread: &Thread, event: HostEvent) {
         let (seq, call, stack) = self.origin(thread);
         self.channel.send(&Message::Host(HostEvent { seq, call, stack, ..event }));
     }
@@ -20,29 +48,18 @@ impl Library {
         self.channel.send(&Message::Allocation(Allocation { seq, call, stack, ..allocation }));
     }
 
-    /// Only the call that makes a stream knows its flags. Default streams come from no such call, and block.
-    pub fn stream_created(&self, thread: &Thread, event: HostEvent) {
-        let value = thread.driver_call().map_or(0, |call| match call.name {
-            "cuStreamCreate" | "cuStreamCreateWithPriority" => call.params.low_half(1) & 1,
-            "cuGreenCtxStreamCreate" => 1,
-            _ => 0,
-        });
-        self.host_event(thread, HostEvent { value: value.into(), ..event });
+    pub fn copy(&self, thread: &Thread, copy: Memcpy) {
+        let (seq, call, stack) = self.origin(thread);
+        self.channel.send(&Message::Memcpy(Memcpy { seq, call, stack, ..copy }));
     }
 
-    pub fn memcpy(&self, thread: &Thread, copy: &sys::Memcpy, node: u64) {
+    /// `node` is 0 for a copy that is not from a graph.
+    pub fn memcpy(&self, thread: &mut Thread, copy: &sys::Memcpy, node: u64) {
         use Direction::*;
-        let (seq, call, stack) = self.origin(thread);
-        let heights = thread.driver_call().and_then(|call| call.params.slice_heights(call.name));
-        let (src_slice_height, dst_slice_height) = heights.unwrap_or_default();
         let directions = [Unknown, HostToHost, HostToDevice, DeviceToHost, DeviceToDevice];
-        self.channel.send(&Message::Memcpy(Memcpy {
-            process: 0,
-            seq,
-            call,
-            stack,
-            context: copy.api_context,
-            stream: copy.api_stream,
+        let mut row = Memcpy {
+            context: copy.api.context,
+            stream: copy.api.stream,
             node,
             direction: directions.get(copy.direction as usize).copied().unwrap_or(Unknown),
             is_async: copy.is_async != 0,
@@ -54,29 +71,33 @@ impl Library {
             depth: copy.depth,
             src_pitch: copy.src_pitch,
             dst_pitch: copy.dst_pitch,
-            src_slice_height,
-            dst_slice_height,
             src_context: copy.src_context,
             dst_context: copy.dst_context,
             src_stream: copy.src_stream,
             dst_stream: copy.dst_stream,
-        }));
+            ..Memcpy::default()
+        };
+        if let Some(graph) = &thread.graph {
+            graph.complete_copy(&mut row);
+        } else if let Some(call) = thread.driver_call() {
+            crate::copies::complete(call, thread.copies, &mut row);
+        }
+        thread.copies += 1;
+        self.copy(thread, row);
     }
 
     pub fn memset(&self, thread: &Thread, set: &sys::Memset, node: u64) {
         let (seq, call, stack) = self.origin(thread);
-        let &sys::Memset {
-            on: [context, _, stream], address, width, height, pitch, element_size, value, ..
-        } = set;
+        let &sys::Memset { on, address, width, height, pitch, element_size, value, is_async } = set;
         self.channel.send(&Message::Memset(Memset {
             process: 0,
             seq,
             call,
             stack,
-            context,
-            stream,
+            context: on.context,
+            stream: on.stream,
             node,
-            is_async: set.is_async != 0,
+            is_async: is_async != 0,
             address,
             width,
             height,

@@ -100,8 +100,13 @@ impl Library {
     }
 }
 
+/// The objects whose code is on this thread's stack, innermost first.
+pub fn callers() -> impl Iterator<Item = PathBuf> {
+    Unwound::here().frames.into_iter().filter_map(place).map(|(object, _)| object)
+}
+
 /// The object that holds an address, and the address as that object's file counts it.
-fn place(address: usize) -> Option<(PathBuf, u64)> {
+pub fn place(address: usize) -> Option<(PathBuf, u64)> {
     type Search = (u64, Option<(PathBuf, u64)>);
     unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and `search` is the one below.

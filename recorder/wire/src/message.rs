@@ -10,6 +10,9 @@ use warptrace_schema::{
 
 use crate::rings::Geometry;
 
+/// The library's tags lie below this. The rest are for the runs of kernels in conditional graph nodes.
+pub const FIRST_RUN_TAG: u32 = 1 << (crate::row::TAG.bits - 1);
+
 /// From the library to the record process.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -19,10 +22,10 @@ pub enum Message {
     Exit { call: u64, seq: u64, end_ns: u64, context: u64, result: u32, stack: u32 },
     /// A parameter of a call.
     Param(ApiParam),
-    /// A launch, whose rows will carry `tag`. A graph's node is not whole until its `Node` has come.
+    /// A launch, whose rows will carry `tag`.
     Launch { launch: Launch, tag: u32 },
-    /// What the driver says of a kernel node, once its graph has been launched.
-    Node { node: u64, shared_bytes: u32 },
+    /// A graph with conditional nodes may be launched from now on. The empty answer says that this is known.
+    ExpectRuns,
     /// A copy.
     Memcpy(Memcpy),
     /// A memset.
@@ -106,5 +109,14 @@ pub struct KernelPlan {
     /// The module's separately compiled functions whose place is not known yet.
     pub functions: Vec<String>,
     /// The module's variables, the first time that one of its kernels is planned.
-    pub variables: Vec<String>,
+    pub variables: Vec<Variable>,
+}
+
+/// A `__device__` or `__constant__` variable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    /// Its name in the cubin.
+    pub name: String,
+    /// For a constant, its offset in the bank that holds a module's constants.
+    pub constant_offset: Option<u32>,
 }

@@ -54,7 +54,7 @@ pub struct Runs;
 pub struct Counted;
 /// An enum is stored as its name.
 pub struct Name;
-/// A value is stored as it is, and is empty in a trace from before its column was added.
+/// A column that older traces lack, where it reads as empty or zero. Zero is stored as null.
 pub struct Added;
 
 macro_rules! codec_of {
@@ -110,6 +110,13 @@ macro_rules! integer {
                     cells.into()
                 })
             }
+        );
+        codec_of!(
+            Added,
+            $type,
+            Layout { added: true, ..<Sparse as Codec<$type>>::layout() },
+            |cells, page| Sparse::pack(cells, page),
+            |array| <Sparse as Codec<$type>>::unpack(array)?
         );
     };
 }

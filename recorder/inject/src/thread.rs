@@ -1,0 +1,40 @@
+//! What one of the program's threads is doing.
+
+use warptrace_schema::HostEvent;
+use warptrace_wire::Variable;
+
+use crate::graph::GraphLaunch;
+use crate::params::OpenCall;
+
+#[derive(Default)]
+pub struct Thread {
+    /// The operating system's; 0 until the first call.
+    pub id: u32,
+    /// Outermost first.
+    pub calls: Vec<OpenCall>,
+    /// The stack of the outermost call, once it has been taken.
+    pub stack: u32,
+    pub recent: crate::stack::Recent,
+    /// Work for the library's own thread, which waits until this thread is outside the driver.
+    pub errands: Vec<Errand>,
+    pub graph: Option<GraphLaunch>,
+    /// What the driver has said during the outermost call.
+    pub messages: Vec<HostEvent>,
+    /// How many copies the current driver call has reported.
+    pub copies: usize,
+    /// Whether it has reported an event's record or wait. In a capture it does not.
+    pub saw_event: bool,
+}
+
+pub enum Errand {
+    OpenContext { context: u64, device: u32 },
+    FindVariables { context: u64, module: u64, variables: Vec<Variable> },
+    ReadGraph { context: u64, graph: u64, exec: u64 },
+}
+
+impl Thread {
+    /// The innermost call of the driver.
+    pub fn driver_call(&self) -> Option<&OpenCall> {
+        self.calls.iter().rfind(|call| call.is_driver)
+    }
+}
