@@ -11,25 +11,24 @@
 //! # Ok::<(), warptrace_schema::Error>(())
 //! ```
 //!
-//! The work is a few passes over the events, each of which skips the files that it does not need:
+//! The modules are layers, and each uses only those below it:
 //!
-//! 1. `summaries` notes which global bytes each launch writes, and between which addresses each of its
-//!    instructions stays. Meanwhile `twins` replays the shared memory and barriers of each distinct cluster.
-//! 2. `global::inspect` looks closely at the instructions whose ranges overlap something.
-//! 3. `global::contest` replays the launches in which threads do share global bytes.
-//!
-//! `host` orders the launches and copies, and compares their footprints. All else concerns one launch
-//! alone, so ranges of launches can be analysed apart, as [`Shard`]s, and then [`merge`]d.
+//! | Layer | Job |
+//! | --- | --- |
+//! | `driver` | Runs the passes over the files, in parallel, and assembles the [`Report`]. |
+//! | `findings` | Groups what was observed into one [`Finding`] for each cause. |
+//! | `shortcuts` | Skips work that is known to be clean. Each [`Shortcut`] can be turned off. |
+//! | [`rules`] | Names the cause of each race, and judges barriers and bounds. |
+//! | `detect` | Finds accesses that conflict and are not ordered. |
+//! | `order` | Builds happens-before, with the help of the [`assumptions`]. |
+//! | [`trace`] | Decodes rows and machine code into operations and their bytes. |
 #![forbid(unsafe_code)]
 
-mod bounds;
 mod catalogue;
 mod detect;
 mod driver;
 mod findings;
-mod global;
 mod order;
-mod replay;
 mod report;
 pub mod rules;
 mod shortcuts;
@@ -39,10 +38,12 @@ use std::sync::atomic::AtomicU64;
 
 use warptrace_schema::{Result, Trace};
 
+pub use crate::driver::phases::{BarrierUse, barrier_uses};
 pub use crate::driver::shard::{Follower, Shard, merge};
 pub use crate::findings::gaps::{gaps, program_name};
 pub use crate::findings::{Finding, Former, Label, Line, Pair, Setting, Side, Sighting, evidence};
 pub use crate::order::assumptions::{self, Assumption, AssumptionSet};
+pub use crate::order::sync::mbarrier::Role as BarrierRole;
 pub use crate::report::*;
 pub use crate::rules::{Family, Rule, RuleSet, Severity};
 pub use crate::shortcuts::{Shortcut, ShortcutSet};
@@ -57,8 +58,26 @@ pub struct Options {
     pub assumptions: AssumptionSet,
     /// The shortcuts that may be taken. By default all may. None changes the report.
     pub shortcuts: ShortcutSet,
+    /// Bounds on memory and time.
+    pub limits: Limits,
     /// Counts the events of the first pass, for a progress bar on another thread.
     pub progress: AtomicU64,
+}
+
+/// Bounds on the comparison of a launch's clusters. What lies past one is reported as unchecked.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How many accesses to bytes that clusters share, and uses of flags, are kept for one launch. Each takes up about
+    /// 130 bytes. One cluster may have a sixth of them.
+    pub logged_accesses: usize,
+    /// How many steps of the search for order each of those accesses pays for.
+    pub search_steps: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { logged_accesses: 6 << 20, search_steps: 4000 }
+    }
 }
 
 /// Analyses a trace. The result is the same on any number of threads.

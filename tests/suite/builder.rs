@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use warptrace_analysis::Report;
+use warptrace_analysis::{Options, Report};
 use warptrace_schema::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -175,7 +175,7 @@ impl Builder {
 
     /// A row that means nothing, but marks a moment.
     pub fn tick(self, by: Lanes) -> Self {
-        self.row(by, Kind::Shuffle, Event::default())
+        self.row(by, Kind::Prefetch, Event::default())
     }
 
     /// A fence by all of a warp's live lanes.
@@ -213,6 +213,14 @@ impl Builder {
     }
 
     pub fn cluster_sync(self) -> Self {
+        let warps: Vec<Lanes> = (0..self.launch.grid_x).flat_map(|block| self.warps(block)).collect();
+        let fenced =
+            warps.into_iter().fold(self, |this, warp| this.tick(warp).instructions(warp, &[MEMBAR_GPU]));
+        fenced.relaxed_cluster_sync()
+    }
+
+    /// The same with no fence before the arrivals.
+    pub fn relaxed_cluster_sync(self) -> Self {
         let warps: Vec<Lanes> = (0..self.launch.grid_x).flat_map(|block| self.warps(block)).collect();
         let steps = [Kind::ClusterArrive, Kind::ClusterWaitEnter, Kind::ClusterWait].into_iter();
         steps
@@ -376,9 +384,13 @@ impl Builder {
     }
 
     pub fn report(&self, rules: &str, file_rows: usize) -> Report {
+        self.report_with(&Options { rules: rules.parse().unwrap(), ..Options::default() }, file_rows)
+    }
+
+    pub fn report_with(&self, options: &Options, file_rows: usize) -> Report {
         let folder = tempfile::tempdir().unwrap();
         self.write(folder.path(), file_rows);
-        crate::analyze(folder.path(), rules).unwrap()
+        warptrace_analysis::analyze(&Trace::open(folder.path()).unwrap(), options).unwrap()
     }
 }
 

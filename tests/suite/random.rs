@@ -159,7 +159,7 @@ fn reinterleave(trace: &mut Builder, swaps: &[usize]) {
     let synchronises = |row: &Event| {
         row.needs_order()
             || row.flags & flags::SCOPE != 0 && row.kind.is_global_access()
-            || matches!(row.kind, BarrierSync | BlockExit | Shuffle | SharedAtomic)
+            || matches!(row.kind, BarrierSync | BlockExit | Prefetch | SharedAtomic)
     };
     let rows = &mut trace.rows;
     for index in

@@ -141,7 +141,7 @@ impl Excerpt {
     fn races_without(&self, gone: impl Fn(&Event) -> bool) -> (BTreeSet<u32>, BTreeSet<u32>) {
         // A row that is taken out stays as one that does nothing, so that the code around it still runs.
         let blank =
-            |row: &Event| if gone(row) { Event { kind: Kind::Shuffle, barrier: 0, ..*row } } else { *row };
+            |row: &Event| if gone(row) { Event { kind: Kind::Prefetch, barrier: 0, ..*row } } else { *row };
         let (rows, Part { patterns, boxes, .. }) =
             (self.part.events.iter().map(blank).collect::<Vec<_>>(), &self.part);
         let folder = tempfile::tempdir().unwrap();
@@ -165,15 +165,12 @@ impl Excerpt {
     }
 }
 
-/// Takes out each site that waits or arrives, in turn.
-fn check(name: &str, other_gaps: &[&str]) {
-    let allowed = [&["tensor-map stores", "texture"], other_gaps].concat();
+/// Takes out each site that waits or arrives, in turn. The recording may have these kinds of `unchecked` work.
+fn check(name: &str, unchecked: &[&str]) {
     let report = crate::analyze(&crate::project("datasets/workloads").join(name), "default").unwrap();
-    assert!(
-        report.findings.is_empty() && report.complete && report.coverage.async_operations > 0,
-        "{report:#?}"
-    );
-    assert!(report.unchecked.iter().all(|it| allowed.iter().any(|gap| it.what.contains(gap))), "{report:#?}");
+    assert!(report.findings.is_empty() && report.incomplete.is_empty(), "{report:#?}");
+    assert!(report.coverage.async_operations > 0, "{report:#?}");
+    assert!(report.unchecked.iter().all(|item| unchecked.contains(&item.kind)), "{report:#?}");
 
     for excerpt in excerpts(name) {
         use Kind::*;
@@ -200,7 +197,7 @@ fn pipelined() {
 
 #[test]
 fn cublas() {
-    check("cublas", &[]);
+    check("cublas", &["unrecorded-stores"]);
 }
 
 #[test]
@@ -215,5 +212,5 @@ fn triton_matmul() {
 
 #[test]
 fn train() {
-    check("train", &["their count is unknown: 7"]);
+    check("train", &["unrecorded-stores", "unknown-barrier-count"]);
 }

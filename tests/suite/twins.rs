@@ -1,6 +1,7 @@
 //! Blocks that repeat another are not replayed, which must not change what is found.
 
 use proptest::prelude::*;
+use warptrace_analysis::{Options, Shortcut, ShortcutSet};
 use warptrace_schema::{Event, Kind};
 
 use crate::builder::*;
@@ -41,10 +42,10 @@ proptest! {
             _ if row.size > 0 => Some(Event { address: row.address + 96, ..row }),
             _ => Some(row),
         };
-        // A shuffle's value means nothing.
-        let mark = |row: Event| if row.kind == Kind::Shuffle { Event { value: row.block, ..row } } else { row };
-        let alike = repeated(&one, lag, alter).report("all", file_rows);
-        let unique = repeated(&one, lag, |at, row| alter(at, row).map(mark)).report("all", file_rows);
+        let trace = repeated(&one, lag, alter);
+        let alike = trace.report("all", file_rows);
+        let shortcuts = ShortcutSet::without([Shortcut::ClusterCache]);
+        let unique = trace.report_with(&Options { rules: "all".parse().unwrap(), shortcuts, ..Options::default() }, file_rows);
         prop_assert_eq!(alike, unique);
     }
 }

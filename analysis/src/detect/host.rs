@@ -3,17 +3,18 @@
 //! The same sweep runs twice. First each instruction stands for all the bytes of its extent, which
 //! finds the launches worth a closer look; then for the bytes that it really touched.
 
-use crate::driver::summarise::Summaries;
-use crate::global::{Details, Extent, Questions};
+use crate::detect::questions::{Details, Questions};
+use crate::detect::summary::Extent;
+use crate::detect::summary::Summaries;
 use crate::order::host::{Name, Order, Step, Work};
 use crate::rules::stream_race::Side;
 use crate::rules::{self, At, DedupKey, Observations, Origin};
 use crate::rules::{free_while_in_use, stream_race};
+use crate::trace::Class;
 use crate::trace::LaunchId;
 use crate::trace::bytes::{ByteMap, ByteSet, Span};
-use crate::trace::footprint::Class;
 use crate::trace::host::{Item, Row, Tables};
-use crate::trace::program::{Program, SiteId};
+use crate::trace::{Program, SiteId};
 
 /// Some bytes that a step touches, and the instruction if it is a launch.
 type Use = (Span, Class, Option<SiteId>);
@@ -107,18 +108,19 @@ fn host_uses(tables: &Tables, work: &Work, exact: bool) -> Vec<Use> {
     spans.chain((!work.span.is_empty()).then_some((work.span, Class::Write, None))).collect()
 }
 
-fn is_wanted(program: &Program) -> bool {
-    program.wants(&stream_race::RULE) || program.wants(&free_while_in_use::RULE)
+fn is_wanted(rules: &crate::RuleSet) -> bool {
+    rules.contains(&stream_race::RULE) || rules.contains(&free_while_in_use::RULE)
 }
 
 pub fn ask(
-    program: &Program,
+    rules: &crate::RuleSet,
+    _program: &Program,
     tables: &Tables,
     order: &Order,
     summaries: &Summaries,
     questions: &mut Questions,
 ) {
-    let steps = &order.steps[..if is_wanted(program) { order.steps.len() } else { 0 }];
+    let steps = &order.steps[..if is_wanted(rules) { order.steps.len() } else { 0 }];
     let (concurrent, mut overlaps, mut disputed) = (concurrent(steps), Vec::new(), Vec::new());
     let uses = |index: usize| match &steps[index].work {
         _ if !concurrent[index] => Vec::new(),
@@ -149,6 +151,7 @@ pub fn ask(
 }
 
 pub fn check(
+    rules: &crate::RuleSet,
     program: &Program,
     tables: &Tables,
     order: &Order,
@@ -156,7 +159,7 @@ pub fn check(
     details: &Details,
     observations: &mut Observations,
 ) {
-    let steps = &order.steps[..if is_wanted(program) { order.steps.len() } else { 0 }];
+    let steps = &order.steps[..if is_wanted(rules) { order.steps.len() } else { 0 }];
     let concurrent = concurrent(steps);
     let uses = |index: usize| match steps[index].work {
         _ if !concurrent[index] => Vec::new(),

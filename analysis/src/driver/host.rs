@@ -3,13 +3,13 @@
 use warptrace_schema::{ApiCall, Result};
 
 use crate::detect::host as races;
-use crate::driver::summarise::Summaries;
-use crate::global::{Details, Questions};
+use crate::detect::questions::{Details, Questions};
+use crate::detect::summary::Summaries;
 use crate::order::host::Order;
 use crate::rules::Observations;
 use crate::rules::host::{api, initial, memory};
+use crate::trace::Program;
 use crate::trace::host::Tables;
-use crate::trace::program::Program;
 
 pub struct Timeline {
     tables: Tables,
@@ -39,28 +39,39 @@ impl Timeline {
     /// Adds what the host's checks need to know of the launches, and makes those that need nothing.
     pub fn ask(
         &self,
+        rules: &crate::RuleSet,
         program: &Program,
         summaries: &Summaries,
         questions: &mut Questions,
         observations: &mut Observations,
     ) {
         for (items, order) in self.tables.processes().zip(&self.orders) {
-            memory::check(program, &self.tables, &self.failures, items, summaries, questions, observations);
-            races::ask(program, &self.tables, order, summaries, questions);
+            memory::check(
+                rules,
+                program,
+                &self.tables,
+                &self.failures,
+                items,
+                summaries,
+                questions,
+                observations,
+            );
+            races::ask(rules, program, &self.tables, order, summaries, questions);
         }
-        initial::ask(program, summaries, questions);
+        initial::ask(rules, program, summaries, questions);
     }
 
     pub fn check(
         &self,
+        rules: &crate::RuleSet,
         program: &Program,
         summaries: &Summaries,
         details: &Details,
         observations: &mut Observations,
     ) {
         for (items, order) in self.tables.processes().zip(&self.orders) {
-            races::check(program, &self.tables, order, summaries, details, observations);
-            initial::check(program, &self.tables, items, summaries, details, observations);
+            races::check(rules, program, &self.tables, order, summaries, details, observations);
+            initial::check(rules, program, &self.tables, items, summaries, details, observations);
             observations.caveats.add(&order.caveats);
         }
         api::check(&self.failures, observations);

@@ -5,33 +5,28 @@ use std::collections::BTreeMap;
 
 use warptrace_schema::{Ending, Result, volume};
 
-use super::summarise::{Summaries, clusters};
+use crate::detect::summary::Summaries;
 use crate::findings::gaps::Gaps;
 use crate::findings::{Label, Places, group};
 use crate::order::{Caveats, Subject};
-use crate::rules::Observations;
-use crate::trace::program::Program;
-use crate::trace::{At, LaunchId, short_name, unchecked};
+use crate::rules::{Observations, RuleSet};
+use crate::trace::Program;
+use crate::trace::{At, clusters, short_name};
 use crate::{Assumed, Coverage, Report, Unchecked};
 
 pub fn assemble(
     program: &Program,
+    rules: &RuleSet,
     summaries: &Summaries,
     moves_memory: bool,
-    mut observations: Observations,
+    observations: Observations,
 ) -> Result<Report> {
     let gaps = Gaps::load(&program.trace)?;
-    for launch in program.launches.iter().filter(|launch| launch.recorded) {
-        let features = program.kernel_of(launch).features;
-        let id = LaunchId::of(launch);
-        observations.caveats.unchecked(&unchecked::UNRECORDED_ARRIVALS, id, features.unseen_arrivals.into());
-        observations.caveats.unchecked(&unchecked::UNRECORDED_STORES, id, features.unseen_stores.into());
-    }
     let stopped = observations.stopped.map_or(Vec::new(), |(_, lines)| lines);
     let incomplete = why_incomplete(program, summaries, &gaps, stopped, moves_memory);
 
     let mut diagnostics = observations.diagnostics;
-    diagnostics.retain(|key, _| program.wants(key.rule) && !gaps.inapplicable.contains(&key.rule));
+    diagnostics.retain(|key, _| rules.contains(key.rule) && !gaps.inapplicable.contains(&key.rule));
     let places = Places::load(program)?;
     let unchecked = list_unchecked(program, &places, &observations.caveats);
     let recorded = program.launches.iter().filter(|launch| launch.recorded).count() as u64;
@@ -112,11 +107,10 @@ fn list_unchecked(program: &Program, places: &Places, caveats: &Caveats) -> Vec<
     for (&(kind, subject), &count) in &caveats.unchecked {
         let (kernel, site) = match subject {
             Subject::At(at @ At::Site(site)) => {
-                (Some(&program.kernels[program.site(site).row.kernel as usize]), places.label(at, ""))
+                (Some(program.function_of(program.site(site))), places.label(at, ""))
             }
             Subject::At(at) => (None, places.label(at, "")),
             Subject::Launch(launch) => (Some(program.kernel_of(program.launch(launch))), None),
-            Subject::Kernel(id) => (Some(program.kernel_with_id(id)), None),
         };
         let kernel = kernel.map(|kernel| kernel.name.clone());
         // Without lines, one entry stands for all of a kernel's instructions.

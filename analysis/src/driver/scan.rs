@@ -9,18 +9,21 @@ use std::sync::Mutex;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Event, Launch, PartInfo, Result, Table};
+use warptrace_schema::{Event, PartInfo, Result, Table};
 
-pub use crate::trace::file::{Chunk, File, mix};
-use crate::trace::program::Program;
+use crate::detect::summary::Summaries;
+use crate::trace::{Chunk, File, LaunchId, Program};
 
 /// A file, and the launches that are wanted of it.
 pub type Wanted<'a> = (&'a PartInfo, Range<u32>);
 
 /// What to read, given the numbers of files, each with a launch that is wanted of it.
-pub fn files_of<'a>(program: &'a Program, launches: impl Iterator<Item = (u32, u32)>) -> Vec<Wanted<'a>> {
+pub fn files_of<'a>(
+    program: &'a Program,
+    launches: impl Iterator<Item = (u32, LaunchId)>,
+) -> Vec<Wanted<'a>> {
     let mut wanted = FxHashMap::<u32, Range<u32>>::default();
-    for (file, launch) in launches {
+    for (file, LaunchId(launch)) in launches {
         let range = wanted.entry(file).or_insert(launch..launch);
         *range = range.start.min(launch)..range.end.max(launch + 1);
     }
@@ -28,8 +31,18 @@ pub fn files_of<'a>(program: &'a Program, launches: impl Iterator<Item = (u32, u
     parts.iter().filter_map(|part| Some((part, wanted.remove(&part.number)?))).collect()
 }
 
+/// The files that hold events of these launches.
+pub fn files_of_launches<'a>(
+    program: &'a Program,
+    summaries: &Summaries,
+    launches: impl IntoIterator<Item = LaunchId>,
+) -> Vec<Wanted<'a>> {
+    let files = |launch| summaries.of(launch).files.iter().map(move |&file| (file, launch));
+    files_of(program, launches.into_iter().flat_map(files))
+}
+
 /// One pass over some of the files.
-pub trait Pass<'a>: Sync {
+pub trait Pass: Sync {
     /// How many events are read before their outputs are gathered.
     const WINDOW_EVENTS: u64 = 1 << 26;
     /// What is carried from one file of a series to the next.
@@ -39,13 +52,11 @@ pub trait Pass<'a>: Sync {
     /// What one file gives.
     type Output: Default + Send;
 
-    /// `launch` is the chunk's, and outlives it.
     fn chunk(
         &self,
         series: &mut Self::Series,
         scratch: &mut Self::Scratch,
         chunk: Chunk,
-        launch: &'a Launch,
         output: &mut Self::Output,
     );
 
@@ -55,8 +66,8 @@ pub trait Pass<'a>: Sync {
 
 /// Runs a pass. `gather` gets a window's outputs, each with its file's number, in the order of `files`.
 /// Returns each series' last state.
-pub fn scan<'a, P: Pass<'a>>(
-    program: &'a Program,
+pub fn scan<P: Pass>(
+    program: &Program,
     files: &[Wanted],
     pass: &P,
     mut gather: impl FnMut(Vec<(u32, P::Output)>),
@@ -84,8 +95,8 @@ pub fn scan<'a, P: Pass<'a>>(
             let mut outputs = Vec::new();
             for (part, launches) in files {
                 let mut output = P::Output::default();
-                let read = file.read(program, part, launches, |chunk, launch| {
-                    pass.chunk(series, &mut scratch, chunk, launch, &mut output)
+                let read = file.read(program, part, launches, |chunk| {
+                    pass.chunk(series, &mut scratch, chunk, &mut output)
                 });
                 pass.end_file(&mut scratch, &mut output, *read.as_ref().unwrap_or(&0));
                 let failed = read.is_err();

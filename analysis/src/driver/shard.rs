@@ -6,11 +6,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use warptrace_schema::{ApiParam, Event, Finished, Frame, Launch, Result, SourceLine, Table, Trace};
 
-use super::{host, report};
-use crate::driver::summarise::{self, Summaries};
-use crate::rules::Observations;
-use crate::trace::program::{KernelFeatures, Program};
-use crate::{Options, Report, global};
+use super::{exact_footprints, global_replay, host, report, summarise};
+use crate::detect::questions::Questions;
+use crate::detect::summary::Summaries;
+use crate::rules::{Observations, uninitialised_global_read};
+use crate::trace::{KernelFeatures, Program};
+use crate::{Options, Report};
 
 /// All that some consecutive launches show by themselves.
 #[derive(Serialize, Deserialize)]
@@ -24,6 +25,11 @@ pub struct Shard {
 fn features(program: &Program, launches: Range<u32>) -> Option<Vec<KernelFeatures>> {
     let launches = program.launches.get(launches.start as usize..launches.end as usize)?;
     Some(launches.iter().map(|launch| program.kernel_of(launch).features).collect())
+}
+
+/// What the launches themselves leave open. The search for uninitialised reads needs every instruction's bytes.
+fn questions(options: &Options, summaries: &Summaries) -> Questions {
+    Questions::of(summaries, options.rules.contains(&uninitialised_global_read::RULE))
 }
 
 impl Shard {
@@ -61,18 +67,14 @@ impl Shard {
 
     /// Analyses these launches of a trace. It reads only the files of events that may hold them.
     pub fn new(trace: &Trace, options: &Options, launches: Range<u32>) -> Result<Self> {
-        Self::of(&Program::load(trace, options)?, launches)
+        Self::of(&Program::load_with(trace, options.assumptions.strictness())?, options, launches)
     }
 
-    fn of(program: &Program, launches: Range<u32>) -> Result<Self> {
-        let (mut summaries, mut observations) = summarise::run(program, launches)?;
-        let details = global::inspect(
-            program,
-            &summaries,
-            &global::Questions::of(program, &summaries),
-            &mut observations,
-        )?;
-        global::contest(program, &summaries, summaries.ids(), &details, &mut observations)?;
+    fn of(program: &Program, options: &Options, launches: Range<u32>) -> Result<Self> {
+        let (mut summaries, mut observations) = summarise::run(program, options, launches)?;
+        let details =
+            exact_footprints::run(program, &summaries, &questions(options, &summaries), &mut observations)?;
+        observations.merge(global_replay::run(program, options, &summaries, summaries.ids(), &details)?);
         summaries.launches.iter_mut().for_each(|summary| summary.contested = Default::default());
         Ok(Self { features: features(program, summaries.ids()).unwrap_or_default(), summaries, observations })
     }
@@ -95,9 +97,11 @@ impl Shard {
 pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Report> {
     // A report may need none of these, but a damaged trace is never clean.
     let unread = || trace.verify::<ApiParam>().and(trace.verify::<Frame>()).and(trace.verify::<SourceLine>());
-    let (program, unread) = rayon::join(|| Program::load(trace, options), unread);
+    let (program, unread) =
+        rayon::join(|| Program::load_with(trace, options.assumptions.strictness()), unread);
     let program = unread.and(program)?;
-    let (mut summaries, mut observations) = (Summaries::default(), Observations::default());
+    let mut summaries = Summaries::default();
+    let mut observations = Observations::default();
     for shard in shards {
         if shard.holds(&program, summaries.ids().end) {
             summaries.append(shard.summaries);
@@ -106,24 +110,26 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     }
     let (timeline, rest) = rayon::join(
         || host::Timeline::load(&program),
-        || summarise::run(&program, summaries.ids().end..u32::MAX),
+        || summarise::run(&program, options, summaries.ids().end..u32::MAX),
     );
-    let (timeline, (rest, found)) = (timeline?, rest?);
-    let (mut questions, new) = (global::Questions::of(&program, &rest), rest.ids());
+    let timeline = timeline?;
+    let (rest, found) = rest?;
+    let mut questions = questions(options, &rest);
+    let new = rest.ids();
     summaries.append(rest);
     observations.merge(found);
 
-    timeline.ask(&program, &summaries, &mut questions, &mut observations);
-    let details = global::inspect(&program, &summaries, &questions, &mut observations)?;
-    global::contest(&program, &summaries, new, &details, &mut observations)?;
-    timeline.check(&program, &summaries, &details, &mut observations);
-    report::assemble(&program, &summaries, timeline.moves_memory(), observations)
+    timeline.ask(&options.rules, &program, &summaries, &mut questions, &mut observations);
+    let details = exact_footprints::run(&program, &summaries, &questions, &mut observations)?;
+    observations.merge(global_replay::run(&program, options, &summaries, new, &details)?);
+    timeline.check(&options.rules, &program, &summaries, &details, &mut observations);
+    report::assemble(&program, &options.rules, &summaries, timeline.moves_memory(), observations)
 }
 
 /// Makes shards of a recording's launches as they finish.
 pub struct Follower<'a> {
     options: &'a Options,
-    program: Option<Program<'a>>,
+    program: Option<Program>,
     shards: Vec<Shard>,
     /// After an error it does nothing. [`merge`] then meets that error in the finished trace.
     stopped: bool,
@@ -137,12 +143,14 @@ impl<'a> Follower<'a> {
 
     /// Analyses the next launches.
     pub fn follow(&mut self, Finished { trace, launches, kernels, sites }: Finished) {
-        let program = self.program.get_or_insert_with(|| Program::new(trace.clone(), self.options));
+        let program = self
+            .program
+            .get_or_insert_with(|| Program::new(trace.clone(), self.options.assumptions.strictness()));
         program.trace = trace;
         let next = || {
             let first = program.launches.len() as u32;
             program.add_code(kernels, sites).and_then(|()| program.add_launches(launches))?;
-            Shard::of(program, first..program.launches.len() as u32)
+            Shard::of(program, self.options, first..program.launches.len() as u32)
         };
         self.stopped = self.stopped || next().map(|shard| self.shards.push(shard)).is_err();
     }

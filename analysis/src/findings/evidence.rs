@@ -4,7 +4,6 @@
 
 use serde::Serialize;
 
-use crate::replay::shadow::SHARED;
 use crate::rules::{Mark, Origin};
 use crate::trace::At;
 pub use crate::trace::Space;
@@ -59,8 +58,8 @@ impl Evidence {
     /// The origin says where a mark was, if the mark itself does not.
     pub(crate) fn of(program: &Program, origin: Origin, mark: &Mark, is_main: bool) -> Self {
         let mut evidence = Self {
-            space: mark.address.map(|at| if at & SHARED == 0 { Space::Global } else { Space::Shared }),
-            address: mark.address.map(|at| if at & SHARED == 0 { at } else { at & 0xff_ffff }),
+            space: mark.address.map(|at| at.space),
+            address: mark.address.map(|at| at.printed()),
             size: mark.size,
             phase: mark.phase,
             ..Self::default()

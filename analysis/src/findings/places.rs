@@ -12,7 +12,7 @@ const SYSTEM_OBJECTS: [&str; 7] =
     ["libcuda.so", "libcudart", "libsanitizer-", "libwarptrace", "libc.so", "libpthread", "ld-linux"];
 
 pub struct Places<'a> {
-    pub program: &'a Program<'a>,
+    pub program: &'a Program,
     texts: FxHashMap<(String, u32), String>,
     stacks: FxHashMap<u32, Vec<Frame>>,
 }

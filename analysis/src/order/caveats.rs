@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::assumptions::Assumption;
+use super::assumptions::{Assumption, AssumptionSet};
 use crate::trace::{At, LaunchId, SiteId, UncheckedKind};
 
 /// What a caveat is about.
@@ -13,8 +14,6 @@ pub enum Subject {
     At(At),
     /// A launch as a whole. The report gives its kernel.
     Launch(LaunchId),
-    /// A kernel, by its id in the trace.
-    Kernel(u32),
 }
 
 impl From<At> for Subject {
@@ -71,6 +70,44 @@ impl Caveats {
         }
         for (&(assumption, subject), &count) in &other.assumed {
             self.assumed(assumption, subject, count);
+        }
+    }
+}
+
+/// The caveats of one cluster. An assumption counts once for each site, so that the order in which warps are replayed
+/// makes no difference.
+pub struct Notes<'a> {
+    pub assumptions: &'a AssumptionSet,
+    pub assumed: FxHashSet<(&'static Assumption, SiteId)>,
+    pub caveats: Caveats,
+}
+
+impl<'a> Notes<'a> {
+    pub fn new(assumptions: &'a AssumptionSet) -> Self {
+        Self { assumptions, assumed: FxHashSet::default(), caveats: Caveats::default() }
+    }
+
+    /// Says whether an assumption holds, and if so counts this use of it.
+    #[inline]
+    #[must_use]
+    pub fn assume(&mut self, assumption: &'static Assumption, site: SiteId) -> bool {
+        let holds = self.assumptions.contains(assumption);
+        if holds {
+            self.assumed.insert((assumption, site));
+        }
+        holds
+    }
+
+    /// Counts one operation that could not be checked.
+    #[cold]
+    pub fn unchecked(&mut self, kind: &'static UncheckedKind, site: SiteId) {
+        self.caveats.unchecked(kind, site, 1);
+    }
+
+    pub fn add_to(&self, caveats: &mut Caveats) {
+        caveats.add(&self.caveats);
+        for &(assumption, site) in &self.assumed {
+            caveats.assumed(assumption, site, 1);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The rule `bad-syncwarp-mask`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// A lane calls `__syncwarp` with a mask that does not name it.

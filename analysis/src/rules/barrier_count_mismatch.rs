@@ -1,7 +1,7 @@
 //! The rule `barrier-count-mismatch`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// Warps give one named barrier different thread counts.

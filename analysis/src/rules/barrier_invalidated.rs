@@ -1,7 +1,7 @@
 //! The rule `barrier-invalidated`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// An mbarrier is used after `mbarrier.inval`.

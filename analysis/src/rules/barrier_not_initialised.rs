@@ -1,7 +1,7 @@
 //! The rule `barrier-not-initialised`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// An mbarrier is used by a thread that is not ordered after its init.

@@ -1,8 +1,8 @@
 //! The rule `barrier-overwritten`.
 
 use super::Party;
-use crate::rules::Diagnostic;
-use crate::trace::program::SiteId;
+use crate::rules::{Diagnostic, Who};
+use crate::trace::SiteId;
 
 rule! {
     /// The bytes of a live mbarrier are written as data.
@@ -35,5 +35,15 @@ pub(crate) fn diagnostic(write: Party, init: SiteId) -> Diagnostic {
         "give the barrier bytes of its own, or invalidate it before they are reused",
     )
     .mark_access(write)
+    .mark(init, "the barrier is initialised here")
+}
+
+pub(crate) fn initialised_again((site, who): (SiteId, Who), init: SiteId) -> Diagnostic {
+    Diagnostic::new(
+        "this init overwrites a live mbarrier",
+        "invalidate the barrier before it is initialised again",
+    )
+    .mark(site, format!("{who} initialises it again here"))
+    .by(who)
     .mark(init, "the barrier is initialised here")
 }

@@ -1,8 +1,8 @@
 //! The rule `deadlock`.
 
-use crate::replay::phases::PhaseFacts;
+use crate::rules::barriers::PhaseFacts;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// Every warp of a block or cluster waits for another.
@@ -52,5 +52,5 @@ pub(crate) fn mbarrier(phase: &PhaseFacts, counts_bytes: bool) -> String {
     } else {
         String::new()
     };
-    format!("phase {number} of the mbarrier at {address:#x}, which has {arrived}{bytes}")
+    format!("phase {number} of the mbarrier at {:#x}, which has {arrived}{bytes}", address.offset())
 }

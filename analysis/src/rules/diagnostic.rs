@@ -3,13 +3,11 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use warptrace_schema::{Launch, coordinates};
+use warptrace_schema::coordinates;
 
-use super::Party;
-use crate::replay::phases::PhaseFacts;
-use crate::replay::shadow::SHARED;
+use super::{Origin, Party};
 use crate::trace::bytes::Span;
-use crate::trace::{At, LaunchId, SiteId};
+use crate::trace::{Address, At, Geometry, Lanes, LaunchId, SiteId, Space, WarpId};
 
 /// A place, what happened there, and who or what was there if that is known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,8 +18,7 @@ pub struct Mark {
     /// Someone else of the same cluster.
     pub beside: Option<Who>,
     pub work: Option<Work>,
-    /// With `SHARED` set, if it is in shared memory.
-    pub address: Option<u64>,
+    pub address: Option<Address>,
     pub size: Option<u64>,
     pub phase: Option<u32>,
 }
@@ -50,8 +47,17 @@ impl Diagnostic {
     }
 
     pub fn mark(mut self, at: impl Into<At>, label: impl Into<String>) -> Self {
-        let (who, beside, work, address, size, phase) = Default::default();
-        self.marks.push(Mark { at: at.into(), label: label.into(), who, beside, work, address, size, phase });
+        let label = label.into();
+        self.marks.push(Mark {
+            at: at.into(),
+            label,
+            who: None,
+            beside: None,
+            work: None,
+            address: None,
+            size: None,
+            phase: None,
+        });
         self
     }
 
@@ -71,7 +77,10 @@ impl Diagnostic {
     }
 
     pub fn mark_allocation(self, at: At, label: &str, bytes: Span) -> Self {
-        self.mark(at, label).with(|mark| (mark.address, mark.size) = (Some(bytes.start), Some(bytes.len())))
+        self.mark(at, label).with(|mark| {
+            mark.address = Some(bytes.start.into());
+            mark.size = Some(bytes.len());
+        })
     }
 
     pub fn mark_each(self, sites: impl IntoIterator<Item = SiteId>, label: &str) -> Self {
@@ -79,7 +88,8 @@ impl Diagnostic {
     }
 
     /// Gives the byte that the main mark touches, as do the other thread of a pair and any host operation.
-    pub fn touching(mut self, address: u64) -> Self {
+    pub fn touching(mut self, address: impl Into<Address>) -> Self {
+        let address = address.into();
         for (index, mark) in self.marks.iter_mut().enumerate() {
             if index == 0 || (index == 1 && mark.who.is_some()) || mark.work.is_some() {
                 mark.address = Some(address);
@@ -89,19 +99,10 @@ impl Diagnostic {
     }
 
     /// The same, with a note that names it.
-    pub fn at(self, address: u64) -> Self {
-        self.touching(address).note(match address & SHARED {
-            0 => format!("at global address {address:#x}"),
-            _ => format!("at shared address {:#x}", address & 0xff_ffff),
-        })
-    }
-
-    /// Says which phase of which mbarrier the marks are about.
-    pub fn about(mut self, phase: &PhaseFacts) -> Self {
-        for mark in &mut self.marks {
-            (mark.address, mark.phase) = (Some(SHARED | u64::from(phase.address)), Some(phase.number));
-        }
-        self.note(phase.name())
+    pub fn at(self, address: impl Into<Address>) -> Self {
+        let address = address.into();
+        let space = if address.space == Space::Shared { "shared" } else { "global" };
+        self.touching(address).note(format!("at {space} address {:#x}", address.printed()))
     }
 
     pub fn note(mut self, note: impl Into<String>) -> Self {
@@ -125,9 +126,22 @@ pub struct Who {
 }
 
 impl Who {
-    pub fn new(launch: &Launch, index: u32, warp: u32, lanes: u32) -> Self {
-        let (cluster, block) = (launch.cluster_of(index).0, coordinates(index, launch.grid()));
-        Self { launch: LaunchId::of(launch), cluster, index, block, warp, lanes, event: 0 }
+    pub fn new(geometry: Geometry, warp: WarpId, lanes: Lanes) -> Self {
+        let index = geometry.block_of(warp);
+        Self {
+            launch: LaunchId::of(geometry.launch),
+            cluster: geometry.cluster,
+            index,
+            block: coordinates(index, geometry.launch.grid()),
+            warp: geometry.number_of(warp),
+            lanes: lanes.0,
+            event: 0,
+        }
+    }
+
+    /// For what one of its rows shows by itself.
+    pub fn origin(self) -> Origin {
+        Origin::Warp { launch: self.launch, block: self.index, warp: self.warp }
     }
 
     /// A warp's time counts its events.

@@ -1,7 +1,7 @@
 //! The rule `divergent-barrier`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// Only some threads of a block reach a `__syncthreads`, and the others meet it with a later one.

@@ -1,7 +1,7 @@
 //! The rule `exit-before-store-completes`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// A block ends while a bulk store may still be reading its shared memory.

@@ -1,8 +1,8 @@
 //! The rule `expected-bytes-mismatch`.
 
-use crate::replay::phases::PhaseFacts;
+use crate::rules::barriers::PhaseFacts;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// The bytes that a phase expects differ from the bytes that its copies deliver.

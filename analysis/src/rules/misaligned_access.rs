@@ -1,8 +1,8 @@
 //! The rule `misaligned-access`.
 
-use crate::replay::shadow::SHARED;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::Address;
+use crate::trace::SiteId;
 
 rule! {
     /// An address is not a multiple of the size of its access.
@@ -21,13 +21,13 @@ rule! {
     "misaligned-access": Memory, Error, default = true
 }
 
-pub(crate) fn diagnostic(site: SiteId, who: Who, address: u64, size: u32) -> Diagnostic {
+pub(crate) fn diagnostic(site: SiteId, who: Who, address: Address, size: u32) -> Diagnostic {
     Diagnostic::new(
         format!("this access of {size} bytes is misaligned"),
         format!("align the address to {size} bytes, or use a narrower access"),
     )
     .mark(site, format!("by {who}"))
     .by(who)
-    .touching(if address >> 32 == 0 { SHARED | address } else { address })
-    .note(format!("at {address:#x}"))
+    .touching(address)
+    .note(format!("at {:#x}", address.printed()))
 }

@@ -2,7 +2,7 @@
 
 use super::Party;
 use crate::rules::Diagnostic;
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// A block takes data from another through a flag or lock, with no fence after it reads the flag.

@@ -1,8 +1,8 @@
 //! The rule `missing-arrival`.
 
-use crate::replay::phases::PhaseFacts;
+use crate::rules::barriers::PhaseFacts;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// Threads wait for a phase of an mbarrier that never gets all its arrivals.

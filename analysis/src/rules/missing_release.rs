@@ -2,7 +2,7 @@
 
 use super::Party;
 use crate::rules::Diagnostic;
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// A block hands data to another through a flag or lock, with no fence before it writes the flag.

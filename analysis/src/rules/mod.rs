@@ -1,10 +1,17 @@
 //! The rules. Each has a file, whose doc comment is its `explain` page, and which words its findings.
 
+pub(crate) mod barriers;
+pub(crate) mod bounds;
 mod diagnostic;
+pub(crate) mod global_bounds;
+pub(crate) mod global_memory;
 pub(crate) mod host;
 mod observations;
 mod party;
+pub(crate) mod races;
+mod reporter;
 mod set;
+pub(crate) mod shared_memory;
 
 use serde::Serialize;
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Diagnostic, Rule};
 use crate::order::Caveats;
+use crate::trace::unchecked::UNEXPLAINED_WAIT;
 use crate::trace::{At, LaunchId};
 
 /// Under this name, serde does not take the reference for one into what it reads.
@@ -122,6 +123,18 @@ impl Observations {
         self.caveats.add(&other.caveats);
         self.async_operations += other.async_operations;
         self.barrier_phases += other.barrier_phases;
+    }
+
+    /// Whether there is nothing to report but counts, and the replay explained every wait.
+    pub fn is_clean(&self) -> bool {
+        self.diagnostics.is_empty()
+            && self.stopped.is_none()
+            && !self.caveats.has_unchecked(&UNEXPLAINED_WAIT)
+    }
+
+    pub fn merged(mut self, other: Self) -> Self {
+        self.merge(other);
+        self
     }
 
     pub fn merge(&mut self, other: Self) {

@@ -1,9 +1,9 @@
 //! The rule `out-of-bounds`.
 
-use crate::replay::shadow::SHARED;
 use crate::rules::{At, Diagnostic, Who};
+use crate::trace::SharedAddress;
+use crate::trace::SiteId;
 use crate::trace::bytes::Span;
-use crate::trace::program::SiteId;
 
 rule! {
     /// An access or a copy lies outside every allocation, or outside its block's shared memory.
@@ -51,12 +51,12 @@ pub(crate) fn global(at: At, (label, who): Actor, stray: Span, nearest: Option<(
         .note(format!("at {:#x}", stray.start))
 }
 
-pub(crate) fn shared(site: SiteId, who: Who, address: u64, bytes: u64) -> Diagnostic {
+pub(crate) fn shared(site: SiteId, who: Who, address: SharedAddress, bytes: u32) -> Diagnostic {
     Diagnostic::new(
         format!("this access lies outside the block's {bytes} bytes of shared memory"),
         "check the index and the launch's shared memory size",
     )
     .mark(site, format!("by {who}"))
     .by(who)
-    .at(SHARED | address)
+    .at(address)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Who;
-use crate::replay::shadow::{Access, Agent, Strength};
+use crate::order::{Access, Agent, Strength};
 use crate::trace::SiteId;
 
 /// One of the two accesses of a finding. It displays as "written by block (0,0,0), warp 1, lane 2".
@@ -45,6 +45,7 @@ impl fmt::Display for Party {
         let verb = if self.writes { "written" } else { "read" };
         match self.agent {
             Agent::Thread => write!(f, "{verb} by {}", self.who),
+            Agent::Store => write!(f, "{verb} by an {} from {}", self.noun(), self.who),
             _ => write!(f, "{verb} by a {} from {}", self.noun(), self.who),
         }
     }

@@ -1,7 +1,7 @@
 //! The rule `peer-not-started`.
 
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// A block uses the shared memory of a peer in its cluster that may not have started.

@@ -1,8 +1,8 @@
 //! The rule `phase-overrun`.
 
-use crate::replay::phases::PhaseFacts;
+use crate::rules::barriers::PhaseFacts;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// An mbarrier can complete a further phase before a waiter has seen the last one.

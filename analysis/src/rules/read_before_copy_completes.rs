@@ -1,7 +1,7 @@
 //! The rule `read-before-copy-completes`.
 
 use super::Party;
-use crate::replay::groups::Wait;
+use crate::order::sync::commit_groups::Unfinished;
 use crate::rules::Diagnostic;
 
 rule! {
@@ -33,48 +33,29 @@ rule! {
     "read-before-copy-completes": Async, Error, default = true
 }
 
-/// Why the copy is not complete for the reader.
-pub(crate) enum Cause {
-    /// It is in no group, whatever this wait is for.
-    Uncommitted(Option<Wait>),
-    NoWait,
-    LooseWait {
-        wait: Wait,
-        needed: u32,
-    },
-    OtherThread,
-    Barrier,
-}
-
-pub(crate) fn diagnostic(copy: Party, read: Party, cause: Cause) -> Diagnostic {
-    let (help, wait) = match cause {
-        Cause::Uncommitted(wait) => (
-            "commit the copy before waiting".into(),
-            wait.map(|wait| (wait, "this wait covers only committed groups".into())),
-        ),
-        Cause::NoWait => ("wait for the copy's group before reading".into(), None),
-        Cause::LooseWait { wait, needed } => (
-            format!("wait with at most {needed} pending"),
-            Some((
-                wait,
-                format!("this wait leaves the last {} groups pending, and the copy is in one", wait.pending),
-            )),
-        ),
-        Cause::OtherThread => (
-            "a wait covers only its own thread's copies: put a barrier after it, before the read".into(),
-            None,
-        ),
-        Cause::Barrier => (
-            "wait on the copy's mbarrier in every thread that reads, or put a barrier after the wait".into(),
-            None,
-        ),
+pub(crate) fn diagnostic(copy: Party, read: Party, cause: Unfinished) -> Diagnostic {
+    let help = match cause {
+        Unfinished::Uncommitted(_) => "commit the copy before waiting".into(),
+        Unfinished::NoWait => "wait for the copy's group before reading".into(),
+        Unfinished::LooseWait { needed, .. } => format!("wait with at most {needed} pending"),
+        Unfinished::OnlyRead(_) => "wait with cp.async.bulk.wait_group, without .read".into(),
+        Unfinished::OtherThread => {
+            "a wait covers only its own thread's copies: put a barrier after it, before the read".into()
+        }
+        Unfinished::Barrier => {
+            "wait on the copy's mbarrier in every thread that reads, or put a barrier after the wait".into()
+        }
     };
-    let diagnostic = Diagnostic::new(
-        format!("this {} can run while a copy is still writing its bytes", read.noun()),
-        String::new(),
-    );
-    let diagnostic = Diagnostic { help, ..diagnostic }.mark_access(read).mark_access(copy);
-    wait.into_iter().fold(diagnostic, |diagnostic, (wait, label): (Wait, String)| {
-        diagnostic.mark(wait.site, label).by(copy.who.at(wait.time))
-    })
+    let message = format!("this {} can run while a copy is still writing its bytes", read.noun());
+    let diagnostic = Diagnostic::new(message, help).mark_access(read).mark_access(copy);
+    let (wait, label) = match cause {
+        Unfinished::Uncommitted(Some(wait)) => (wait, "this wait covers only committed groups".into()),
+        Unfinished::LooseWait { wait, .. } => (
+            wait,
+            format!("this wait leaves the last {} groups pending, and the copy is in one", wait.pending),
+        ),
+        Unfinished::OnlyRead(wait) => (wait, "this wait covers only the copy's reads".into()),
+        _ => return diagnostic,
+    };
+    diagnostic.mark(wait.by.site, label).by(copy.who.at(wait.by.time))
 }

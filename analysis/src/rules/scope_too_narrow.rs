@@ -2,7 +2,7 @@
 
 use super::Party;
 use crate::rules::Diagnostic;
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// An atomic or a fence has block scope, but the threads that rely on it are in different blocks.

@@ -1,8 +1,7 @@
 //! The rule `shared-race`.
 
 use super::Party;
-use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::rules::Diagnostic;
 
 rule! {
     /// Two threads use the same byte of shared memory, one writes it, and nothing orders them.
@@ -33,19 +32,19 @@ pub(crate) fn diagnostic(write: Party, other: Party) -> Diagnostic {
         _ if write.strong != other.strong => "make both accesses atomic, or put a barrier between them",
         (true, true) => "put a __syncwarp that names both lanes between them",
         (true, false) => "put a __syncthreads, or a barrier that both warps use, between them",
-        (false, _) => "give each block its own bytes, or order the blocks with a cluster or grid barrier",
+        (false, _) => {
+            "order the blocks with a cluster or grid barrier, or with a __threadfence on each side of a flag; or give each its own bytes"
+        }
     };
     Diagnostic::new(format!("this {} races with another thread's {}", other.noun(), write.noun()), help)
         .mark_access(other)
         .mark_access(write)
 }
 
-pub(crate) fn collision(site: SiteId, who: Who, address: u64) -> Diagnostic {
+pub(crate) fn collision(store: Party) -> Diagnostic {
     Diagnostic::new(
         "lanes of one warp store different values to the same address",
         "let one lane store, or use an atomic",
     )
-    .mark(site, format!("written by {who}"))
-    .by(who)
-    .at(address)
+    .mark_access(store)
 }

@@ -1,8 +1,8 @@
 //! The rule `stale-phase-wait`.
 
-use crate::replay::phases::PhaseFacts;
+use crate::rules::barriers::PhaseFacts;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// A wait passes on a phase that was complete already, and not on the one that it was meant for.

@@ -1,8 +1,8 @@
 //! The rule `stream-race`.
 
 use crate::rules::{At, Diagnostic, Work};
+use crate::trace::SiteId;
 use crate::trace::bytes::Span;
-use crate::trace::program::SiteId;
 
 rule! {
     /// Two launches, copies or memsets touch the same bytes, one writes them, and nothing orders the two.

@@ -1,8 +1,8 @@
 //! The rule `surplus-arrival`.
 
-use crate::replay::phases::PhaseFacts;
+use crate::rules::barriers::PhaseFacts;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SiteId;
 
 rule! {
     /// An mbarrier gets more arrivals than its count, so its phase can complete without one of them.

@@ -1,8 +1,8 @@
 //! The rule `uninitialised-global-read`.
 
 use crate::rules::{At, Diagnostic};
+use crate::trace::SiteId;
 use crate::trace::bytes::Span;
-use crate::trace::program::SiteId;
 
 rule! {
     /// A kernel reads device memory that nothing has written since it was allocated.

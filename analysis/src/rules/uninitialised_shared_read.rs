@@ -1,8 +1,8 @@
 //! The rule `uninitialised-shared-read`.
 
-use crate::replay::shadow::SHARED;
 use crate::rules::{Diagnostic, Who};
-use crate::trace::program::SiteId;
+use crate::trace::SharedAddress;
+use crate::trace::SiteId;
 
 rule! {
     /// A thread reads shared memory that its block has not written.
@@ -27,12 +27,12 @@ rule! {
     "uninitialised-shared-read": Memory, Error, default = false
 }
 
-pub(crate) fn diagnostic(site: SiteId, who: Who, address: u64) -> Diagnostic {
+pub(crate) fn diagnostic(site: SiteId, who: Who, address: SharedAddress) -> Diagnostic {
     Diagnostic::new(
         "this reads shared memory that was never written",
         "write every element that is read, padding too",
     )
     .mark(site, format!("read by {who}"))
     .by(who)
-    .at(SHARED | address)
+    .at(address)
 }

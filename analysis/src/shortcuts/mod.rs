@@ -3,6 +3,10 @@
 //! A shortcut may only show that something is clean. Wherever there is something to report, the full replay does it.
 
 pub mod cluster_cache;
+pub mod in_place_loads;
+mod interval;
+pub mod interval_cache;
+pub mod merged_reductions;
 pub mod signature;
 
 /// A way to do less work.

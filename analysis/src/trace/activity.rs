@@ -1,6 +1,6 @@
 //! What each kernel of a trace did, as totals: launches, bytes moved and synchronisation.
 //!
-//! Bytes are those that instructions asked for, lane by lane, whatever the caches made of them. Synchronising
+//! Bytes are those of the operations' footprints, lane by lane, whatever the caches made of them. Synchronising
 //! instructions count once for each warp. Files are read in parallel.
 
 use std::collections::BTreeMap;
@@ -10,12 +10,11 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use warptrace_schema::{
-    Columns, Direction, Event, Events, HostEvent, HostKind, Kernel, Kind, Launch, Memcpy, Memset, PartInfo,
-    Result, TensorBox, Trace, volume,
+    Direction, Event, HostEvent, HostKind, Memcpy, Memset, PartInfo, Result, Trace, volume,
 };
 
-use crate::trace::program::damaged;
-use crate::trace::tensor_map::TiledBox;
+use super::op::{Arrive, Fence, Op, Wait};
+use super::{File, Mode, Program, Row, Space};
 
 macro_rules! measures {
     ($($(#[doc = $doc:literal])+ $variant:ident = $name:literal,)+) => {
@@ -39,7 +38,7 @@ measures! {
     GlobalRead = "global_bytes_read",
     /// By stores, atomics and copies.
     GlobalWritten = "global_bytes_written",
-    /// By loads and copies, in any block of the cluster.
+    /// By loads, copies and `wgmma`, in any block of the cluster.
     SharedRead = "shared_bytes_read",
     /// By stores, atomics and copies.
     SharedWritten = "shared_bytes_written",
@@ -86,46 +85,31 @@ impl Totals {
         self.0[measure as usize] = self[measure].saturating_add(amount);
     }
 
-    /// Adds an event. `tile` gives the bytes of a tensor copy's box.
     #[inline(always)]
-    fn count(&mut self, event: &Event, tile: impl Fn(u32) -> u64) {
-        use Kind::*;
-        let (size, times) = (u64::from(event.size), 1 + u64::from(event.repeats));
-        let lanes = u64::from(event.mask.count_ones());
-        let (by_lanes, peers) =
-            ((size * lanes).saturating_mul(times), u64::from(event.peers.count_ones().max(1)));
-        let mut add = |amounts: &[(Measure, u64)]| amounts.iter().for_each(|part| self.add(part.0, part.1));
-        match event.kind {
-            GlobalLoad => add(&[(GlobalRead, by_lanes)]),
-            GlobalStore => add(&[(GlobalWritten, by_lanes)]),
-            GlobalAtomic => add(&[(GlobalWritten, by_lanes), (Atomics, times)]),
-            SharedLoad | RemoteLoad | MatrixLoad => add(&[(SharedRead, by_lanes)]),
-            SharedStore | RemoteStore | MatrixStore | AsyncStore => add(&[(SharedWritten, by_lanes)]),
-            SharedAtomic | RemoteAtomic | AsyncReduce => add(&[(SharedWritten, by_lanes), (Atomics, times)]),
-            SharedFill => add(&[(SharedWritten, size)]),
-            LocalLoad | LocalStore => add(&[(Local, by_lanes)]),
-            CopyAsync => add(&[
-                (GlobalRead, size.saturating_sub(event.value.into()) * lanes),
-                (SharedWritten, by_lanes),
-            ]),
-            BulkLoad => add(&[(GlobalRead, size), (SharedWritten, size * peers)]),
-            TensorLoad => add(&[(GlobalRead, tile(event.value)), (SharedWritten, tile(event.value) * peers)]),
-            BulkStore | BulkReduce => add(&[(SharedRead, size), (GlobalWritten, size)]),
-            BulkCopyShared | BulkReduceShared => add(&[(SharedRead, size), (SharedWritten, size)]),
-            BarrierSync | BarrierArrive => add(&[(BlockBarriers, 1)]),
-            Syncwarp => add(&[(WarpBarriers, 1)]),
-            ClusterWait => add(&[(ClusterBarriers, 1)]),
-            MbarrierArrive
-            | MbarrierArriveDrop
-            | MbarrierArriveNoComplete
-            | MbarrierDropNoComplete
-            | CopyAsyncArrive
-            | TensorCoreCommit => add(&[(MbarrierArrivals, 1)]),
-            MbarrierWait => add(&[(MbarrierWaits, 1)]),
-            PipelineWait | WgmmaWait => add(&[(GroupWaits, 1)]),
-            ProxyFence => add(&[(ProxyFences, 1)]),
-            _ => {}
-        }
+    fn count(&mut self, row: &Row, file: &File) {
+        let times = 1 + u64::from(row.event.repeats);
+        row.for_each_operand(|operand| {
+            let measure = match (operand.space, operand.writes()) {
+                (Space::Global, false) => GlobalRead,
+                (Space::Global, true) => GlobalWritten,
+                (Space::Shared, false) => SharedRead,
+                (Space::Shared, true) => SharedWritten,
+                (Space::Local, _) => Local,
+            };
+            self.add(measure, operand.footprint.bytes(file).saturating_mul(times));
+            self.add(Atomics, if operand.mode == Mode::Update { times } else { 0 });
+        });
+        let measure = match row.op() {
+            Op::Arrive(Arrive::Block(_)) => BlockBarriers,
+            Op::Arrive(Arrive::Warp(_)) => WarpBarriers,
+            Op::Arrive(Arrive::Mbarrier(_)) => MbarrierArrivals,
+            Op::Wait(Wait::Cluster) => ClusterBarriers,
+            Op::Wait(Wait::Mbarrier { passed: true, .. }) => MbarrierWaits,
+            Op::Wait(Wait::Groups { .. } | Wait::Wgmma(_)) => GroupWaits,
+            Op::Fence(Fence::Proxy { .. }) => ProxyFences,
+            _ => return,
+        };
+        self.add(measure, 1);
     }
 }
 
@@ -162,64 +146,42 @@ pub struct Activity {
 impl Activity {
     /// Reads all of a trace's events once.
     pub fn of(trace: &Trace) -> Result<Self> {
-        let (mut kernel_of, mut totals) = (FxHashMap::default(), FxHashMap::<u32, Totals>::default());
-        trace.visit(|launch: Launch| {
-            kernel_of.insert(launch.id, launch.kernel);
-            let totals = totals.entry(launch.kernel).or_default();
-            totals.add(Launches, 1);
-            match launch.recorded {
-                true => totals.add(Threads, volume(launch.grid()).saturating_mul(volume(launch.block()))),
-                false => totals.add(Filtered, 1),
-            }
-        })?;
-        let merge = |mut all: FxHashMap<u32, Totals>, more: FxHashMap<u32, Totals>| {
+        let program = Program::load(trace)?;
+        let merge = |mut all: ByKernel, more: ByKernel| {
             more.into_iter().for_each(|(kernel, more)| *all.entry(kernel).or_default() += more);
-            all
+            Ok(all)
         };
         let files = trace.parts::<Event>()?.par_iter();
-        let counted = files
-            .map(|info| count_file(trace, info, &kernel_of))
-            .try_reduce(FxHashMap::default, |all, more| Ok(merge(all, more)))?;
-
-        let (mut totals, mut activity) =
-            (merge(totals, counted), Self { host: host(trace)?, ..Self::default() });
-        trace.visit(|kernel: Kernel| {
-            if let Some(totals) = totals.remove(&kernel.id) {
-                *activity.kernels.entry(kernel.name.clone()).or_default() += totals;
+        let mut totals = files.map(|info| count_file(&program, info)).try_reduce(ByKernel::default, merge)?;
+        for launch in &program.launches {
+            let totals = totals.entry(launch.kernel).or_default();
+            totals.add(Launches, 1);
+            if launch.recorded {
+                totals.add(Threads, volume(launch.grid()).saturating_mul(volume(launch.block())));
+            } else {
+                totals.add(Filtered, 1);
             }
-        })?;
-        match totals.is_empty() {
-            true => Ok(activity),
-            false => Err(damaged::<Launch>(trace, "a launch names an unknown kernel".into())),
         }
+        let mut activity = Self { host: host(trace)?, ..Self::default() };
+        for (kernel, totals) in totals {
+            *activity.kernels.entry(program.kernels[kernel as usize].name.clone()).or_default() += totals;
+        }
+        Ok(activity)
     }
 }
 
-fn count_file(
-    trace: &Trace,
-    info: &PartInfo,
-    kernel_of: &FxHashMap<u32, u32>,
-) -> Result<FxHashMap<u32, Totals>> {
-    let (mut batches, mut batch, mut boxes) =
-        (trace.events(info, 0..u32::MAX)?, Events::default(), Vec::<TensorBox>::new());
-    trace.read_beside(info, &mut boxes)?;
-    let tiles: FxHashMap<u32, u64> =
-        boxes.iter().filter_map(|row| Some((row.id, TiledBox::decode(row)?.bytes()))).collect();
-    let mut totals = FxHashMap::<u32, Totals>::default();
-    while batches.append_to(&mut batch)? {
-        let mut rows = 0..;
-        for launches in batch.launch.chunk_by(|a, b| a == b) {
-            let kernel = kernel_of.get(&launches[0]);
-            let kernel =
-                kernel.ok_or_else(|| trace.damaged(info, "an event names an unknown launch".into()))?;
-            let totals = totals.entry(*kernel).or_default();
-            for row in rows.by_ref().take(launches.len()) {
-                totals.count(&batch.get(row), |id| tiles.get(&id).copied().unwrap_or(0));
-            }
+/// By the position of the kernel.
+type ByKernel = FxHashMap<u32, Totals>;
+
+fn count_file(program: &Program, info: &PartInfo) -> Result<ByKernel> {
+    let mut by_kernel = ByKernel::default();
+    File::default().read(program, info, &(0..u32::MAX), |chunk| {
+        let totals = by_kernel.entry(chunk.geometry.launch.kernel).or_default();
+        for rows in chunk.warps() {
+            rows.all().for_each(|row| totals.count(&row, chunk.file));
         }
-        batch.clear();
-    }
-    Ok(totals)
+    })?;
+    Ok(by_kernel)
 }
 
 fn host(trace: &Trace) -> Result<Totals> {

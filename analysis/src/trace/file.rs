@@ -1,38 +1,23 @@
-//! One file of events, checked as it is read. Only a few clusters of it are in memory at a time, so
-//! that a pass finds their rows in the cache.
+//! One file of events, checked as it is read.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use warptrace_schema::{
-    Columns, Event, Events, Kind, Launch, PartInfo, Patterns, Result, TensorBox, flags, lanes, volume,
-};
+use rustc_hash::FxHashMap;
+use warptrace_schema::{Columns, Event, Events, Kind, PartInfo, Patterns, Result, TensorBox, volume};
 
-use crate::trace::bytes::Span;
-use crate::trace::program::Program;
-use crate::trace::tensor_map::TiledBox;
+use super::patterns::Spread;
+use super::tensor_map::TiledBox;
+use super::{BoxId, Chunk, Geometry, Lanes, LaunchId, PatternId, Program, Rank, Row, SiteId};
 
 /// No instruction touches more for one lane; a device `malloc` may.
 const MAX_SIZE: u32 = 1 << 20;
 /// A kernel with regular accesses has fewer.
 const FEW_PATTERNS: u64 = 256;
-/// See `flags::SCOPE`.
-const GPU_SCOPE: u32 = 3;
+/// A flag that no trace has. It is set as a file is read, on loads whose site peeks.
+pub(super) const PEEKS: u32 = 1 << 31;
 
-/// A lane pattern, with what is asked of it most.
-#[derive(Clone, Copy, Default)]
-pub struct Spread {
-    /// The same for equal patterns in any file.
-    pub hash: u64,
-    pub lowest: i64,
-    pub highest: i64,
-    /// All the offsets, ORed together.
-    pub bits: u64,
-    /// The distance from each of the first `run` lanes to the next, if no other lane has an offset.
-    pub step: i64,
-    pub run: u32,
-}
-
-/// Patterns and boxes are numbered from 1 within it.
+/// Events with their patterns and boxes, which are numbered from 1 within it.
 #[derive(Default)]
 pub struct File {
     number: u32,
@@ -45,28 +30,16 @@ pub struct File {
     is_scattered: bool,
     /// Where the rows of each warp start.
     warps: Vec<u32>,
-    /// Each cluster's launch and index, and the place of its first warp in `warps`.
-    clusters: Vec<(u32, u32, u32)>,
+    /// Only a cluster that another entry follows is whole.
+    clusters: Vec<ClusterStart>,
 }
 
-/// What one file holds of one cluster.
-#[derive(Clone, Copy)]
-pub struct Chunk<'a> {
-    pub launch: &'a Launch,
-    pub cluster: u32,
-    pub file: &'a File,
-    starts: &'a [u32],
-}
-
-impl<'a> Chunk<'a> {
-    pub fn rows(self) -> Range<usize> {
-        self.starts[0] as usize..self.starts[self.starts.len() - 1] as usize
-    }
-
-    /// The rows of each warp that has any.
-    pub fn warps(self) -> impl Iterator<Item = Range<usize>> {
-        self.starts.array_windows().map(|&[start, end]| start as usize..end as usize)
-    }
+#[derive(Clone, Copy, Default)]
+struct ClusterStart {
+    launch: u32,
+    cluster: u32,
+    /// The place of its first warp in [`File::warps`].
+    warp: usize,
 }
 
 /// The launch, cluster, block and warp of the last row that was checked.
@@ -75,104 +48,219 @@ type Cursor = Option<(u32, u32, u32, u32)>;
 const IMPOSSIBLE: &str = "an event has an impossible warp, mask or size";
 
 impl File {
+    /// Reads a whole file into memory.
+    pub fn load(program: &Program, info: &PartInfo) -> Result<Self> {
+        let mut file = Self::default();
+        file.read_batches(program, info, &(0..u32::MAX), |_| {})?;
+        Ok(file)
+    }
+
+    /// Gives `visit` each cluster of these launches, and returns how many events they have. Only a few clusters are in
+    /// memory at a time, so that their rows are found in the cache.
+    pub fn read(
+        &mut self,
+        program: &Program,
+        info: &PartInfo,
+        launches: &Range<u32>,
+        mut visit: impl FnMut(Chunk),
+    ) -> Result<u64> {
+        self.read_batches(program, info, launches, |file| {
+            file.chunks(program).for_each(&mut visit);
+            file.forget_whole_clusters();
+        })
+    }
+
+    /// Reads all that these files hold of one launch, as if it had been recorded into a single file.
+    pub(crate) fn gather<'a>(
+        program: &Program,
+        parts: impl Iterator<Item = &'a PartInfo>,
+        launch: LaunchId,
+    ) -> Result<Self> {
+        let mut whole = Self { spreads: vec![Spread::default()], ..Self::default() };
+        let mut warps = BTreeMap::<_, Vec<Event>>::new();
+        let mut file = Self::default();
+        // Turns count anew in each file. They are numbered by their file first, and then again without gaps.
+        let mut turns = Vec::new();
+        for info in parts {
+            let mut patterns = FxHashMap::from_iter([(0, 0)]);
+            let mut boxes = Vec::new();
+            file.read(program, info, &(launch.0..launch.0 + 1), |chunk| {
+                for rows in chunk.warps() {
+                    let key = (chunk.geometry.cluster, rows.warp);
+                    let events = warps.entry(key).or_default();
+                    for mut event in rows.all().map(|row| row.event) {
+                        for id in [&mut event.pattern, &mut event.pattern2] {
+                            *id = *patterns
+                                .entry(*id)
+                                .or_insert_with(|| whole.copy_pattern(chunk.file, PatternId(*id)));
+                        }
+                        if event.kind.has_box() {
+                            boxes.push(event.value);
+                            event.value = (whole.boxes.len() + boxes.len()) as u32;
+                        }
+                        if event.order != 0 {
+                            turns.push((info.number, event.order, key, events.len()));
+                        }
+                        events.push(event);
+                    }
+                }
+            })?;
+            whole.boxes.extend(boxes.into_iter().map(|id| file.boxes[id as usize - 1].clone()));
+        }
+        turns.sort_unstable();
+        for (turn, (_, _, key, index)) in (1..).zip(turns) {
+            warps.entry(key).or_default()[index].order = turn;
+        }
+        for ((cluster, _), events) in warps {
+            if whole.clusters.last().is_none_or(|last| last.cluster != cluster) {
+                whole.clusters.push(ClusterStart { launch: launch.0, cluster, warp: whole.warps.len() });
+            }
+            whole.warps.push(whole.len() as u32);
+            events.into_iter().for_each(|event| whole.events.push(event));
+        }
+        whole.close();
+        Ok(whole)
+    }
+
+    /// Adds another file's pattern, and returns its id here.
+    fn copy_pattern(&mut self, from: &Self, pattern: PatternId) -> u32 {
+        self.patterns.offsets.push(*from.offsets(pattern));
+        self.spreads.push(*from.spread(pattern));
+        self.patterns.offsets.len() as u32
+    }
+
+    /// How many rows are in memory.
+    pub fn len(&self) -> usize {
+        self.events.kind.len()
+    }
+
+    /// Whether none are.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The clusters that are in memory.
+    pub fn chunks<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = Chunk<'a>> {
+        self.clusters.array_windows().map(move |[start, next]| Chunk {
+            program,
+            file: self,
+            geometry: Geometry::new(program.launch(LaunchId(start.launch)), start.cluster),
+            starts: &self.warps[start.warp..=next.warp],
+        })
+    }
+
+    /// The row at a position.
+    #[inline]
+    pub fn row<'a>(&'a self, program: &'a Program, index: usize) -> Row<'a> {
+        let event = self.event(index);
+        let launch = program.launch(LaunchId(event.launch));
+        let (cluster, rank) = launch.cluster_of(event.block);
+        Row {
+            program,
+            file: self,
+            geometry: Geometry::new(launch, cluster),
+            rank: Rank(rank as u8),
+            index,
+            event,
+        }
+    }
+
+    /// Its number in the trace.
     pub fn number(&self) -> u32 {
         self.number
     }
 
+    /// Its rows, column by column.
     pub fn events(&self) -> &Events {
         &self.events
     }
 
     #[inline(always)]
-    pub fn event(&self, row: usize) -> Event {
-        self.events.get(row)
+    pub(crate) fn event(&self, index: usize) -> Event {
+        self.events.get(index)
+    }
+
+    /// The lanes of a row, and its turn.
+    #[inline(always)]
+    pub(crate) fn lanes_and_turn(&self, index: usize) -> (Lanes, u32) {
+        (Lanes(self.events.mask[index]), self.events.order.get(index).copied().unwrap_or(0))
+    }
+
+    /// The places in time of some rows among those of their cluster; 0 for a row that has none.
+    #[inline(always)]
+    pub(crate) fn turns(&self, rows: Range<usize>) -> impl Iterator<Item = u32> {
+        self.events.order.get(rows).unwrap_or_default().iter().copied()
     }
 
     #[inline(always)]
-    pub fn kinds(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Kind)> {
-        rows.clone().zip(self.events.kind[rows].iter().copied())
+    pub(crate) fn spread(&self, pattern: PatternId) -> &Spread {
+        &self.spreads[pattern.0 as usize]
     }
 
-    #[inline(always)]
-    pub fn spread(&self, pattern: u32) -> &Spread {
-        &self.spreads[pattern as usize]
+    pub(super) fn offsets(&self, pattern: PatternId) -> &[i64; 32] {
+        pattern.0.checked_sub(1).map_or(&[0; 32], |index| &self.patterns.offsets[index as usize])
     }
 
-    pub fn offsets(&self, pattern: u32) -> &[i64; 32] {
-        pattern.checked_sub(1).map_or(&[0; 32], |index| &self.patterns.offsets[index as usize])
-    }
-
-    /// Each lane of `mask` with its address.
-    pub fn addresses(&self, address: u64, pattern: u32, mask: u32) -> impl Iterator<Item = (usize, u64)> {
-        let offsets = self.offsets(pattern);
-        lanes(mask).map(move |lane| (lane, address.wrapping_add_signed(offsets[lane])))
-    }
-
-    /// From the first to the last byte of an operand.
-    #[inline(always)]
-    pub fn hull(&self, address: u64, pattern: u32, size: u32) -> Span {
-        let spread = self.spread(pattern);
-        let end = address.saturating_add_signed(spread.highest).saturating_add(size.into());
-        Span { start: address.saturating_add_signed(spread.lowest), end }
-    }
-
-    pub fn tiled_box(&self, id: u32) -> Option<&TiledBox> {
-        self.boxes[id as usize - 1].as_ref()
+    pub(super) fn tiled_box(&self, id: BoxId) -> Option<&TiledBox> {
+        self.boxes[id.0 as usize - 1].as_ref()
     }
 
     /// Whether many of its rows have patterns of their own.
-    pub fn is_scattered(&self) -> bool {
+    pub(crate) fn is_scattered(&self) -> bool {
         self.is_scattered
     }
 
-    /// Gives `visit` each cluster of these launches. Returns how many events they have.
-    pub fn read<'a>(
+    /// Reads and checks the rows a batch at a time, and returns how many there were.
+    fn read_batches(
         &mut self,
-        program: &'a Program,
+        program: &Program,
         info: &PartInfo,
         launches: &Range<u32>,
-        mut visit: impl FnMut(Chunk, &'a Launch),
+        mut after_batch: impl FnMut(&mut Self),
     ) -> Result<u64> {
         let bad = |what: &str| program.trace.damaged(info, what.into());
         let mut rows = program.trace.events(info, launches.clone())?;
         if !self.read_operands(program, info)? {
             return Err(bad("the ids of its patterns or boxes are not consecutive"));
         }
-        let (mut cursor, mut count) = (Cursor::default(), 0);
-        (self.number, self.is_scattered) =
-            (info.number, self.spreads.len() as u64 > FEW_PATTERNS + info.rows / 64);
+        self.number = info.number;
+        self.is_scattered = self.spreads.len() as u64 > FEW_PATTERNS + info.rows / 64;
         self.events.clear();
         self.warps.clear();
         self.clusters.clear();
+        let mut cursor = Cursor::default();
+        let mut count = 0;
         loop {
-            let checked = self.events.kind.len();
+            let checked = self.len();
             let more = rows.append_to(&mut self.events)?;
-            count += (self.events.kind.len() - checked) as u64;
+            count += (self.len() - checked) as u64;
             self.check_columns(program, checked).map_err(bad)?;
             self.check_places(program, launches, checked, &mut cursor).map_err(bad)?;
             if !more {
-                self.clusters.push((0, 0, self.warps.len() as u32));
-                self.warps.push(self.events.kind.len() as u32);
+                self.close();
             }
-            for &[(launch, cluster, first), (.., end)] in self.clusters.array_windows() {
-                let (launch, starts) =
-                    (&program.launches[launch as usize], &self.warps[first as usize..=end as usize]);
-                visit(Chunk { launch, cluster, starts, file: self }, launch);
-            }
-            match self.clusters[..] {
-                _ if !more => return Ok(count),
-                // The last cluster may go on in the next batch.
-                [_, .., (launch, cluster, first)] => {
-                    let start = self.warps[first as usize];
-                    self.events.remove(0..start as usize);
-                    self.warps.drain(..first as usize);
-                    self.warps.iter_mut().for_each(|row| *row -= start);
-                    self.clusters.clear();
-                    self.clusters.push((launch, cluster, 0));
-                }
-                _ => {}
+            after_batch(self);
+            if !more {
+                return Ok(count);
             }
         }
+    }
+
+    /// Marks the end of the last cluster.
+    fn close(&mut self) {
+        self.clusters.push(ClusterStart { warp: self.warps.len(), ..ClusterStart::default() });
+        self.warps.push(self.len() as u32);
+    }
+
+    /// Keeps only the last cluster, which may go on in the next batch.
+    fn forget_whole_clusters(&mut self) {
+        let [_, .., last] = self.clusters[..] else { return };
+        let start = self.warps[last.warp];
+        self.events.remove(0..start as usize);
+        self.warps.drain(..last.warp);
+        self.warps.iter_mut().for_each(|row| *row -= start);
+        self.clusters.clear();
+        self.clusters.push(ClusterStart { warp: 0, ..last });
     }
 
     /// Reads the patterns and boxes, and says whether their ids are consecutive.
@@ -181,7 +269,8 @@ impl File {
         program.trace.read_columns_beside(info, &mut self.patterns)?;
         program.trace.read_beside(info, &mut boxes)?;
         self.spreads.clear();
-        self.spreads.extend([Spread::default()].into_iter().chain(self.patterns.offsets.iter().map(spread)));
+        self.spreads
+            .extend([Spread::default()].into_iter().chain(self.patterns.offsets.iter().map(Spread::of)));
         self.boxes = boxes.iter().map(TiledBox::decode).collect();
         let ids = [&self.patterns.id, &boxes.iter().map(|tensor| tensor.id).collect()];
         self.first_ids = ids.map(|ids| ids.first().copied().unwrap_or(1));
@@ -191,9 +280,10 @@ impl File {
     /// Checks and renumbers the events from `first` on. It does not stop at a fault, so that its loops are simple.
     #[inline(never)]
     fn check_columns(&mut self, program: &Program, first: usize) -> std::result::Result<(), &'static str> {
-        let ([first_pattern, first_box], patterns) = (self.first_ids, self.patterns.id.len() as u32);
+        let [first_pattern, first_box] = self.first_ids;
+        let patterns = self.patterns.id.len() as u32;
         let Events { kind, site, mask, pattern, pattern2, size, value, .. } = &mut self.events;
-        let mut is_known = site[first..].iter().fold(true, |all, &site| all & program.has_site(site));
+        let mut is_known = site[first..].iter().fold(true, |all, &site| all & program.has_site(SiteId(site)));
         for ids in [pattern, pattern2] {
             for id in ids.get_mut(first..).unwrap_or_default() {
                 let index = id.wrapping_sub(first_pattern);
@@ -202,8 +292,8 @@ impl File {
             }
         }
         let (kinds, sizes) = (&kind[first..], &size[first..]);
-        if kinds.iter().fold(false, |any, &kind| any | (kind == Kind::TensorLoad)) {
-            for (_, id) in kinds.iter().zip(&mut value[first..]).filter(|row| *row.0 == Kind::TensorLoad) {
+        if kinds.iter().fold(false, |any, &kind| any | kind.has_box()) {
+            for (_, id) in kinds.iter().zip(&mut value[first..]).filter(|row| row.0.has_box()) {
                 let index = id.wrapping_sub(first_box);
                 is_known &= (index as usize) < self.boxes.len();
                 *id = index.wrapping_add(1);
@@ -237,21 +327,24 @@ impl File {
             let launch =
                 program.launches.get(id as usize).filter(|launch| launch.recorded && launches.contains(&id));
             let launch = launch.ok_or("an event names an unknown launch")?;
-            let (rows, threads) = (start..start + run_length(&ids[start..]), volume(launch.block()));
+            let rows = start..start + run_length(&ids[start..]);
+            let threads = volume(launch.block());
             while start < rows.end {
-                let (block, block_end) = (blocks[start], start + run_length(&blocks[start..rows.end]));
+                let block = blocks[start];
+                let block_end = start + run_length(&blocks[start..rows.end]);
                 if u64::from(block) >= volume(launch.grid()) {
                     return Err("an event lies outside its launch's grid");
                 }
                 let cluster = launch.cluster_of(block).0;
                 while start < block_end {
-                    let (warp, end) = (warps[start], start + run_length(&warps[start..block_end]));
+                    let warp = warps[start];
+                    let end = start + run_length(&warps[start..block_end]);
                     let next = Some((id, cluster, block, warp));
                     if next < *cursor {
                         return Err("its rows are not sorted by launch, cluster, block and warp");
                     } else if next > *cursor {
                         if cursor.is_none_or(|last| (last.0, last.1) != (id, cluster)) {
-                            self.clusters.push((id, cluster, self.warps.len() as u32));
+                            self.clusters.push(ClusterStart { launch: id, cluster, warp: self.warps.len() });
                         }
                         self.warps.push(start as u32);
                         *cursor = next;
@@ -263,12 +356,12 @@ impl File {
                     start = end;
                 }
             }
-            for row in if program.may_peek(launch) { rows } else { 0..0 } {
-                if flags[row] & flags::SCOPE == 0
-                    && kind[row] != Kind::BlockEnter
-                    && program.site(site[row]).peeks
-                {
-                    flags[row] |= GPU_SCOPE;
+            if program.may_peek(launch) {
+                for row in rows.filter(|&row| {
+                    matches!(kind[row], Kind::GlobalLoad | Kind::SharedLoad | Kind::RemoteLoad)
+                }) {
+                    let peeks = program.site(SiteId(site[row])).peek.is_some();
+                    flags[row] = flags[row] & !PEEKS | if peeks { PEEKS } else { 0 };
                 }
             }
         }
@@ -281,24 +374,4 @@ impl File {
 fn run_length(cells: &[u32]) -> usize {
     let same = cells.as_chunks::<8>().0.iter().take_while(|chunk| **chunk == [cells[0]; 8]).count() * 8;
     same + cells[same..].iter().take_while(|&&cell| cell == cells[0]).count()
-}
-
-fn spread(offsets: &[i64; 32]) -> Spread {
-    let step = offsets[1];
-    let run = (0..32).take_while(|&lane| offsets[lane] == step.wrapping_mul(lane as i64)).count();
-    let mut spread = Spread { step, lowest: offsets[0], highest: offsets[0], ..Spread::default() };
-    for (&[a, b], salt) in offsets.as_chunks().0.iter().zip(1u64..) {
-        // No product waits for another.
-        spread.hash = spread.hash.wrapping_add(mix(a as u64 ^ salt << 58, b as u64));
-        (spread.lowest, spread.highest) = (spread.lowest.min(a.min(b)), spread.highest.max(a.max(b)));
-        spread.bits |= (a | b) as u64;
-    }
-    Spread { run: if offsets[run..].iter().all(|&offset| offset == 0) { run as u32 } else { 0 }, ..spread }
-}
-
-/// Folds two words into one, for hashes that stand in for what they hash.
-#[inline(always)]
-pub fn mix(a: u64, b: u64) -> u64 {
-    let product = u128::from(a ^ 0x9e37_79b9_7f4a_7c15) * u128::from(b ^ 0xd1b5_4a32_d192_ed03);
-    (product >> 64) as u64 ^ product as u64
 }

@@ -7,6 +7,7 @@ use warptrace_schema::TensorBox;
 
 use crate::trace::bytes::Span;
 
+#[derive(Clone)]
 pub struct TiledBox {
     base: u64,
     element: u64,
@@ -15,6 +16,7 @@ pub struct TiledBox {
     axes: Vec<Axis>,
 }
 
+#[derive(Clone)]
 struct Axis {
     stride: u64,
     /// Elements in the tensor, and in the box.

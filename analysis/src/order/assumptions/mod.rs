@@ -5,6 +5,7 @@
 //! with `Can hide:`.
 
 use crate::catalogue::catalogued;
+use crate::trace::{Peek, Strictness};
 
 /// Declares assumptions, and a list of them.
 macro_rules! assumptions {
@@ -38,6 +39,14 @@ impl Assumption {
     pub fn all() -> impl Iterator<Item = &'static Self> {
         threads::LIST.iter().chain(host::LIST).copied()
     }
+
+    /// The one by which a plain load is decoded as strong.
+    pub(crate) fn behind(peek: Peek) -> &'static Self {
+        match peek {
+            Peek::Poll => &POLLS_ARE_STRONG,
+            Peek::Guess => &GUESSES_ARE_STRONG,
+        }
+    }
 }
 
 /// The assumptions that hold. By default all do.
@@ -53,6 +62,14 @@ impl AssumptionSet {
         dropped.sort_unstable();
         dropped.dedup();
         Self { dropped }
+    }
+
+    /// How a trace is decoded under them.
+    pub(crate) fn strictness(&self) -> Strictness {
+        Strictness {
+            plain_polls: !self.contains(Assumption::behind(Peek::Poll)),
+            plain_guesses: !self.contains(Assumption::behind(Peek::Guess)),
+        }
     }
 
     /// Whether an assumption holds.

@@ -1,10 +1,163 @@
 //! Assumptions about the threads of a launch.
 
 assumptions! {
+    /// A thread that has exited counts as arrived at every later barrier of its whole block or cluster.
+    ///
+    /// Needed by: kernels whose spare threads store something and return before a `__syncthreads`.
+    ///
+    /// Can hide: a read of what a thread wrote just before it exited. The hardware stops waiting for that thread, but
+    /// PTX does not say that the barrier orders its accesses.
+    EXIT_ARRIVES = "exit-arrives",
+
+    /// `ldmatrix`, `stmatrix` and `wgmma` order the lanes of their warp, as `__syncwarp` does.
+    ///
+    /// Needed by: warps that pass a tile between their own lanes with these instructions alone.
+    ///
+    /// Can hide: a missing `__syncwarp`. They make the lanes wait for each other, but PTX promises no order of memory.
+    MATRIX_OPS_CONVERGE = "matrix-ops-converge",
+
+    /// Two writes whose digests are equal store the same values, and do not race.
+    ///
+    /// Needed by: many threads that set one flag, or copy the same source to the same place.
+    ///
+    /// Can hide: two stores of different values, about once in 32,768 pairs, since a digest has 15 bits. It also hides a
+    /// race that the recorded input happened to make harmless.
+    EQUAL_WRITES = "equal-writes",
+
+    /// Warps that run one `stmatrix` on the same rows store the same values.
+    ///
+    /// Needed by: Triton, which lets several warps store a tile that each of them holds. The values are not reported.
+    ///
+    /// Can hide: warps that take turns at one tile, with nothing between the turns.
+    MATRIX_STORES_ARE_REPLICAS = "matrix-stores-are-replicas",
+
+    /// A plain load that a spin loop repeats is strong, and in shared memory its word is a flag that never races.
+    ///
+    /// Needed by: every `volatile` flag in shared memory, which compiles like any other word.
+    ///
+    /// Can hide: a flag that is neither volatile nor atomic, and two threads that set one flag to different values.
+    POLLS_ARE_STRONG = "polls-are-strong",
+
+    /// A plain load whose value a compare-and-swap then expects is strong.
+    ///
+    /// Needed by: floating-point and narrow atomics, which compile to such loops.
+    ///
+    /// Can hide: a racy load whose value is also used before the compare-and-swap has confirmed it.
+    GUESSES_ARE_STRONG = "guesses-are-strong",
+
+    /// One lane's plain store of one word right after a fence sets a flag, and does not race with strong accesses.
+    ///
+    /// Needed by: locks that are given up with `__threadfence(); *lock = 0;`.
+    ///
+    /// Can hide: a plain store that races with an atomic, where a fence happens to come before it.
+    STORE_AFTER_FENCE_IS_FLAG = "store-after-fence-is-flag",
+
+    /// A strong read saw every write of its address that came before its thread's next event.
+    ///
+    /// Needed by: all flags and locks in memory, since loaded values are not recorded.
+    ///
+    /// Can hide: a reader that ignores the flag's value, or waits for too low a count, and came late in the recorded run.
+    READS_SEE_EARLIER_RELEASES = "reads-see-earlier-releases",
+
+    /// Within a cluster a flag needs no acquire after it is read. Between clusters a strong access needs none.
+    ///
+    /// Needed by: acquires at block scope, which leave nothing in the machine code, and `volatile` or `__ldcg` reads
+    /// after a flag.
+    ///
+    /// Can hide: a missing fence after a flag is read or a lock is taken.
+    IMPLICIT_ACQUIRE = "implicit-acquire",
+
+    /// A fence counts for every thread that it happens before or after.
+    ///
+    /// Needed by: blocks in which all threads fence, and one then sets the flag after a `__syncthreads`.
+    ///
+    /// Can hide: a flag whose own thread runs no fence, as PTX's release pattern asks.
+    FENCES_ARE_SHARED = "fences-are-shared",
+
+    /// Lanes that run a fence together release each other's writes.
+    ///
+    /// Needed by: warps in which all lanes store and fence, and one then sets the flag.
+    ///
+    /// Can hide: a missing `__syncwarp` before the flag is set.
+    LANES_FENCE_TOGETHER = "lanes-fence-together",
+
+    /// A shuffle passes on to its other lanes what one lane has just acquired from a flag.
+    ///
+    /// Needed by: warps in which one lane waits or draws a ticket, and shuffles the result to the rest.
+    ///
+    /// Can hide: a missing `__syncwarp` after the wait, where an unrelated shuffle follows it.
+    SHUFFLES_PASS_ACQUIRES = "shuffles-pass-acquires",
+
+    /// A fence or a bulk commit that may have run between two events of a thread did run.
+    ///
+    /// Needed by: fences under a condition, and calls between separately compiled functions, as in a `-G` build. Fences
+    /// leave no event, and are found in the machine code.
+    ///
+    /// Can hide: a fence on a branch that the thread did not take.
+    POSSIBLE_OPS_RAN = "possible-ops-ran",
+
+    /// Every arrival on an mbarrier releases, to whichever block waits.
+    ///
+    /// Needed by: all mbarriers. At block scope `.release` and `.relaxed` compile alike, and pipelines free a peer's
+    /// stage with an arrival of block scope.
+    ///
+    /// Can hide: data that is handed over by a `.relaxed` arrival, or to another block without `.cluster` scope.
+    ARRIVALS_RELEASE = "arrivals-release",
+
+    /// Lanes that arrive on different mbarriers with one instruction do so at the same moment.
+    ///
+    /// Needed by: consumers that free a stage in every block of a cluster, one lane for each.
+    ///
+    /// Can hide: a later arrival that overtakes one of them, and a missing `__syncwarp` between those lanes.
+    LANES_ARRIVE_TOGETHER = "lanes-arrive-together",
+
+    /// Whoever sees a bulk copy complete comes after all that its issuer did before it.
+    ///
+    /// Needed by: multicast pipelines, in which only the copy tells one block that the other has freed the stage.
+    ///
+    /// Can hide: plain stores that are handed over by the completion of a copy. PTX orders only the copy's own writes.
+    COPIES_RELEASE = "copies-release",
+
+    /// A bulk copy that has one row for a whole warp comes after what any of its lanes did.
+    ///
+    /// Needed by: copies that an elected lane issues. Which lane that is, is not recorded.
+    ///
+    /// Can hide: a missing `__syncwarp` between another lane's access and the copy.
+    ANY_LANE_ISSUES = "any-lane-issues",
+
+    /// A wait by one warp completes its whole warpgroup's `wgmma`, and A need be ready for only one of the warps.
+    ///
+    /// Needed by: pipelines in which one thread frees the stage for its warpgroup, and warps that each write their own
+    /// rows of A.
+    ///
+    /// Can hide: a warp that rewrites an operand, or writes another warp's rows of A, with no barrier between the four.
+    WARPGROUP_ACTS_AS_ONE = "warpgroup-acts-as-one",
+
+    /// The `wgmma` operations of a block's warpgroups complete in the order of their issue.
+    ///
+    /// Needed by: attention kernels in which one warpgroup's wait frees a tile that another has read before it.
+    ///
+    /// Can hide: a tile that is rewritten while the other warpgroup's `wgmma` still reads it. PTX promises no order.
+    TENSOR_CORES_IN_ORDER = "tensor-cores-in-order",
+
     /// A `wgmma` sees a copied tile that its own warps have read and rewritten in place.
     ///
     /// Needed by: kernels that transpose an operand where it lies.
     ///
     /// Can hide: a missing barrier or proxy fence after the rewrite.
     TILE_REWRITTEN_IN_PLACE = "tile-rewritten-in-place",
+
+    /// A phase in which a thread drops out of an mbarrier gets the right arrivals, and none of its waiters is lapped.
+    ///
+    /// Needed by: `arrive_and_drop`, whose thread does not wait for the phase before.
+    ///
+    /// Can hide: a surplus arrival or an overrun in such a phase.
+    DROPS_ARE_TIMELY = "drops-are-timely",
+
+    /// Threads at different `__syncthreads` instructions that have no source lines are at copies of the same one.
+    ///
+    /// Needed by: code without `-lineinfo`, in which the compiler has duplicated a barrier.
+    ///
+    /// Can hide: a barrier that only some threads reach, if no race follows from it.
+    BARRIERS_WITHOUT_LINES_MATCH = "barriers-without-lines-match",
 }

@@ -2,41 +2,54 @@
 //!
 //! After a barrier, another thread's `griddepcontrol.wait` may cover this one.
 
-use warptrace_schema::{Event, Kind};
+use rustc_hash::FxHashMap;
 
-use crate::replay::silent::{self, ENTRY};
-use crate::trace::file::Chunk;
-use crate::trace::program::Program;
+use crate::trace::op::{Arrive, Op, Wait};
+use crate::trace::{Chunk, LaunchId, Row, UnrecordedOps, WarpDecoder, WarpId};
 
-/// Follows one warp's rows in one file.
-pub struct EarlyPart {
-    early: bool,
-    waits: bool,
-    first: Event,
+/// Follows the warps of one series of files.
+#[derive(Default)]
+pub struct EarlyParts {
+    unrecorded: UnrecordedOps,
+    /// The warps that are still in their early part.
+    warps: FxHashMap<(LaunchId, u32, WarpId), WarpDecoder>,
+    /// The positions of the early rows of the current chunk, in order.
+    rows: Vec<std::ops::Range<usize>>,
 }
 
-impl EarlyPart {
-    #[inline(always)]
-    pub fn new(program: &Program, chunk: Chunk, first: Event) -> Self {
-        let waits = program.kernel_of(chunk.launch).features.grid_wait;
-        let may_start_early = chunk.launch.programmatic || chunk.launch.node != 0;
-        Self { early: may_start_early && (!waits || first.kind == Kind::BlockEnter), waits, first }
-    }
-
-    /// Takes a row that touches no global memory.
-    #[inline(always)]
-    pub fn pass(&mut self, kind: Kind) {
-        if matches!(kind, Kind::BarrierSync | Kind::MbarrierWait | Kind::ClusterWait) {
-            self.early &= !self.waits;
+impl EarlyParts {
+    pub fn follow(&mut self, chunk: Chunk) {
+        let launch = chunk.geometry.launch;
+        self.rows.clear();
+        if !launch.programmatic && launch.node == 0 {
+            return;
+        } else if !chunk.program.kernel_of(launch).features.grid_wait {
+            return self.rows.push(chunk.range());
+        }
+        for rows in chunk.warps() {
+            let key = (LaunchId::of(launch), chunk.geometry.cluster, rows.warp);
+            let resumed = if rows.begins() { Some(WarpDecoder::default()) } else { self.warps.remove(&key) };
+            let Some(mut decoder) = resumed else { continue };
+            let late = rows.all().find(|row| {
+                let mut has_waited = matches!(
+                    row.op(),
+                    Op::Arrive(Arrive::Block(_)) | Op::Wait(Wait::Cluster | Wait::Mbarrier { .. })
+                );
+                decoder.move_to(row, |_, from| {
+                    let ops = self.unrecorded.between(chunk.program, from, row.site());
+                    has_waited |= ops.iter().any(|unrecorded| matches!(unrecorded.op, Op::GridWait));
+                });
+                has_waited
+            });
+            self.rows.push(rows.range.start..late.map_or(rows.range.end, |row| row.index()));
+            if late.is_none() && !rows.ends_in_exit() {
+                self.warps.insert(key, decoder);
+            }
         }
     }
 
-    /// Takes a row that does, and says whether it is early.
     #[inline(always)]
-    pub fn includes(&mut self, program: &Program, steps: &mut silent::Cache, event: &Event) -> bool {
-        if self.early && self.waits {
-            self.early = !steps.between(program, self.first.site | ENTRY, event.site).grid_wait;
-        }
-        self.early
+    pub fn includes(&self, row: &Row) -> bool {
+        self.rows.iter().any(|rows| rows.contains(&row.index()))
     }
 }

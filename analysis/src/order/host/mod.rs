@@ -11,9 +11,9 @@ use smallvec::{SmallVec, smallvec};
 use warptrace_schema::{Direction, HostEvent, HostKind, Memory};
 
 use super::{Caveats, assumptions};
+use crate::trace::Program;
 use crate::trace::bytes::{ByteMap, Span};
 use crate::trace::host::{Item, Row, Tables};
-use crate::trace::program::Program;
 use crate::trace::{At, unchecked};
 
 type NodeId = usize;

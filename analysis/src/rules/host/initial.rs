@@ -6,18 +6,18 @@
 
 use warptrace_schema::Memory;
 
-use crate::driver::summarise::Summaries;
-use crate::global::{Details, Questions};
+use crate::detect::questions::{Details, Questions};
+use crate::detect::summary::Summaries;
 use crate::rules::uninitialised_global_read::{RULE, diagnostic};
 use crate::rules::{At, DedupKey, Observations, Origin};
 use crate::trace::LaunchId;
+use crate::trace::Program;
 use crate::trace::bytes::{ByteMap, ByteSet, Span};
 use crate::trace::host::{Item, Row, Tables};
-use crate::trace::program::Program;
 
-pub fn ask(program: &Program, summaries: &Summaries, questions: &mut Questions) {
+pub fn ask(rules: &crate::RuleSet, _program: &Program, summaries: &Summaries, questions: &mut Questions) {
     for (summary, launch) in
-        summaries.launches.iter().zip((0..).map(LaunchId)).filter(|_| program.wants(&RULE))
+        summaries.launches.iter().zip((0..).map(LaunchId)).filter(|_| rules.contains(&RULE))
     {
         for extent in &summary.extents {
             let question = questions.about(launch, extent.site);
@@ -28,6 +28,7 @@ pub fn ask(program: &Program, summaries: &Summaries, questions: &mut Questions) 
 }
 
 pub fn check(
+    rules: &crate::RuleSet,
     program: &Program,
     tables: &Tables,
     items: &[Item],
@@ -37,7 +38,7 @@ pub fn check(
 ) {
     // Each unwritten byte, with the stack of its allocation.
     let mut unwritten = ByteMap::<u32>::default();
-    for &item in items.iter().filter(|_| program.wants(&RULE)) {
+    for &item in items.iter().filter(|_| rules.contains(&RULE)) {
         match item.row {
             Row::Allocation(index) => {
                 let allocation = &tables.allocations[index];

@@ -6,13 +6,14 @@
 
 use warptrace_schema::{ApiCall, Direction, Ending, Memory};
 
-use crate::driver::summarise::{Summaries, clusters};
-use crate::global::Questions;
+use crate::detect::questions::Questions;
+use crate::detect::summary::Summaries;
 use crate::rules::{At, DedupKey, Observations, Origin};
 use crate::rules::{leak, out_of_bounds, use_after_free};
+use crate::trace::Program;
 use crate::trace::bytes::{ByteMap, ByteSet, Span};
+use crate::trace::clusters;
 use crate::trace::host::{Item, Row, Tables};
-use crate::trace::program::Program;
 use crate::trace::{LaunchId, unchecked};
 
 const PAGE: u64 = 2 << 20;
@@ -103,7 +104,9 @@ impl Neighbourhood {
     }
 }
 
+#[allow(clippy::too_many_arguments)]
 pub fn check(
+    rules: &crate::RuleSet,
     program: &Program,
     tables: &Tables,
     failures: &[ApiCall],
@@ -113,7 +116,7 @@ pub fn check(
     observations: &mut Observations,
 ) {
     let mut regions = ByteMap::<Region>::default();
-    let checks_bounds = program.wants(&out_of_bounds::RULE) || program.wants(&use_after_free::RULE);
+    let checks_bounds = rules.contains(&out_of_bounds::RULE) || rules.contains(&use_after_free::RULE);
     let faulted =
         failures.iter().any(|call| call.process == items[0].process && call.result == ILLEGAL_ADDRESS);
     let region = |item: &Item, index: usize| {

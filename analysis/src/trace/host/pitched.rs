@@ -1,8 +1,8 @@
 //! The bytes that a copy or a memset touches.
 
 use super::{Row, Tables};
+use crate::trace::Class;
 use crate::trace::bytes::Span;
-use crate::trace::footprint::Class;
 
 /// Of a copy or memset with gaps between its rows, only this many rows are checked.
 const MAX_ROWS: u64 = 1 << 22;

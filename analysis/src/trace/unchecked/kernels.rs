@@ -14,6 +14,16 @@ kinds! {
     /// Remedy: record again with this release of warptrace and Sanitizer library 13.5.
     UNRECORDED_STORES = "unrecorded-stores",
 
+    /// A kernel loads through a tensor map, which Sanitizer library 13.0 and older do not report.
+    ///
+    /// Remedy: record with Sanitizer library 13.5.
+    UNRECORDED_LOADS = "unrecorded-loads",
+
+    /// A kernel runs `tcgen05` instructions, whose operands and order are not modelled.
+    ///
+    /// Remedy: accept this for the kernel. Its other accesses are checked.
+    UNMODELLED_INSTRUCTION = "unmodelled-instruction",
+
     /// The bytes that a copy or a `wgmma` touches could not be worked out, so they were not checked.
     ///
     /// Remedy: record again with this release of warptrace, or accept this for the kernel.
@@ -45,6 +55,6 @@ kinds! {
 
     /// A launch has too many accesses to bytes that its blocks share, so the later ones were not compared.
     ///
-    /// Remedy: check a smaller input.
+    /// Remedy: check a smaller input, or fewer blocks.
     TOO_MANY_ACCESSES = "too-many-accesses",
 }

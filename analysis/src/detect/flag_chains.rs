@@ -1,0 +1,221 @@
+//! The search for order between clusters.
+//!
+//! A vector clock with an entry for every block would not scale, so order is searched for pair by pair, backwards
+//! from the later access. Say that block A stores `x`, fences and sets flag `f`; B reads `f`, fences and sets `g`; and C
+//! reads `g`, fences and loads `x`. Is the store before the load?
+//!
+//! 1. The load's clock has acquired one read, of `g`. A has not written `g`, so that is no direct answer.
+//! 2. The read's ticket says which writes of `g` it may have seen. B's is among them.
+//! 3. The clock of B's write has seen a read of `f`. A has written `f`, early enough for that read's ticket, and the
+//!    clock of A's write has the store before a fence. So the answer is yes.
+//!
+//! Nothing with a ticket below the store's can carry it, which bounds the search.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::global_log::{GlobalLog, LoggedAccess, LoggedRead, LoggedWrite};
+use super::pieces::LINE;
+use super::race::{BrokenFlag, Lack};
+use crate::order::{Epoch, View};
+use crate::trace::Program;
+
+/// Only so many of a thread's latest reads are looked at for a flag that was meant to order a race.
+const MAX_READS_BLAMED: usize = 256;
+
+/// A cluster's log, indexed for the search.
+pub struct IndexedLog {
+    /// Its writes are in the order of their addresses, and then of their numbers.
+    pub log: GlobalLog,
+    /// The reads that may have seen a release, in order, each with the greatest ticket of them so far.
+    links: Vec<(LoggedRead, u64)>,
+    /// The places of all its reads, in the order of their addresses.
+    by_address: Vec<u32>,
+}
+
+/// An access, with its cluster's log.
+#[derive(Clone, Copy)]
+pub struct Placed<'a> {
+    pub logged: &'a LoggedAccess,
+    pub log: &'a IndexedLog,
+}
+
+/// The steps that a search may still take.
+pub struct Budget(pub i64);
+
+/// The releases of a launch.
+pub struct FlagChains<'a> {
+    /// By address, in the order of their tickets.
+    releases: FxHashMap<u64, Vec<(&'a LoggedWrite, &'a IndexedLog)>>,
+}
+
+impl IndexedLog {
+    pub fn index_all(mut logs: Vec<GlobalLog>) -> Vec<Self> {
+        logs.sort_unstable_by_key(|log| log.cluster);
+        let mut first_release = FxHashMap::<u64, u64>::default();
+        for write in logs.iter().flat_map(|log| &log.writes).filter(|write| write.is_release()) {
+            let first = first_release.entry(write.address).or_insert(write.ticket);
+            *first = write.ticket.min(*first);
+        }
+        let is_link = |read: &&LoggedRead| {
+            !read.is_narrow && first_release.get(&read.address).is_some_and(|&first| first <= read.ticket)
+        };
+        let index = |mut log: GlobalLog| {
+            log.writes.sort_by_key(|write| write.address);
+            let links = log.reads.iter().filter(is_link).scan(0, |greatest, read| {
+                *greatest = read.ticket.max(*greatest);
+                Some((*read, *greatest))
+            });
+            let mut by_address = Vec::from_iter(0..log.reads.len() as u32);
+            by_address.sort_by_key(|&place| log.reads[place as usize].address);
+            Self { links: links.collect(), by_address, log }
+        };
+        logs.into_par_iter().map(index).collect()
+    }
+
+    /// The links that a view of reads holds and that may have seen a ticket from `floor` on, newest first.
+    pub fn links<'a>(&'a self, view: &'a View, floor: u64) -> impl Iterator<Item = &'a LoggedRead> {
+        let newest = if self.links.is_empty() { 0 } else { newest_read(view) };
+        let links = &self.links[..self.links.partition_point(|(read, _)| read.epoch.time <= newest)];
+        let recent =
+            links.iter().rev().take_while(move |(_, greatest)| *greatest >= floor).map(|(read, _)| read);
+        recent.filter(move |read| read.ticket >= floor && view.known(read.epoch).any())
+    }
+}
+
+fn newest_read(view: &View) -> u32 {
+    view.epochs().map(|epoch| epoch.time).max().unwrap_or(0)
+}
+
+impl<'a> Placed<'a> {
+    /// Its cluster's later strong writes to an address, in order.
+    fn later_writes(self, address: u64) -> impl Iterator<Item = &'a LoggedWrite> {
+        let writes = &self.log.log.writes;
+        let first = writes
+            .partition_point(|write| (write.address, write.number) < (address, self.logged.writes_before));
+        writes[first..].iter().take_while(move |write| write.address == address)
+    }
+
+    /// The ticket of a write that releases its `end` directly to a read.
+    pub fn release_for(self, end: Epoch, read: &LoggedRead, budget: &mut Budget) -> Option<u64> {
+        let mut writes = self.later_writes(read.address).inspect(|_| budget.0 -= 1);
+        let release = writes
+            .find(|write| write.ticket <= read.ticket && !write.is_narrow && write.clock.gpu.knows(end));
+        release.map(|write| write.ticket)
+    }
+
+    /// Whether it comes after a read that may have seen `write`, a strong one.
+    pub fn has_read(self, write: &LoggedAccess, budget: &mut Budget) -> bool {
+        let IndexedLog { log, by_address, .. } = self.log;
+        if self.logged.clock.seen.is_empty() {
+            return false;
+        }
+        let end = by_address.partition_point(|&place| log.reads[place as usize].address / LINE <= write.line);
+        let reads = by_address[..end].iter().rev().map(|&place| &log.reads[place as usize]);
+        let bytes = write.bytes();
+        reads.take_while(|read| read.address / LINE == write.line).inspect(|_| budget.0 -= 1).any(|read| {
+            !read.is_narrow
+                && read.ticket >= write.ticket
+                && bytes >> (read.address % LINE) & 1 == 1
+                && self.logged.clock.seen.known(read.epoch).any()
+        })
+    }
+
+    /// Looks for a flag that was meant to put some of its bytes before `second`, and says what it lacks.
+    #[cold]
+    pub fn broken_flag(self, program: &Program, bytes: u128, second: Placed) -> Option<BrokenFlag> {
+        let end = self.logged.end(bytes);
+        let seen = &second.logged.clock.seen;
+        let reads = second.log.log.reads[..newest_read(seen) as usize].iter().rev().take(MAX_READS_BLAMED);
+        // An atomic whose result nobody looks at is a counter, and no flag.
+        let mut reads =
+            reads.filter(|read| seen.known(read.epoch).any() && !program.site(read.site).drops_result);
+        reads.find_map(|read| {
+            let is_flag = |write: &&LoggedWrite| {
+                write.ticket <= read.ticket && write.follows(end) && write.site != self.logged.access.site
+            };
+            let write = self.later_writes(read.address).filter(is_flag).last()?;
+            let is_released = write.clock.gpu.knows(end);
+            let lacks = if write.is_narrow || read.is_narrow || (write.clock.block.knows(end) && !is_released)
+            {
+                Lack::Scope
+            } else if is_released {
+                Lack::Acquire
+            } else {
+                Lack::Release
+            };
+            Some(BrokenFlag { write: write.site, read: read.site, lacks })
+        })
+    }
+}
+
+impl<'a> FlagChains<'a> {
+    pub fn new(logs: &'a [IndexedLog]) -> Self {
+        let mut releases = FxHashMap::<_, Vec<_>>::default();
+        for log in logs {
+            for write in log.log.writes.iter().filter(|write| write.is_release()) {
+                releases.entry(write.address).or_default().push((write, log));
+            }
+        }
+        releases.values_mut().for_each(|writes| writes.sort_by_key(|(write, _)| write.ticket));
+        Self { releases }
+    }
+
+    /// Whether anything is released at all.
+    pub fn has_releases(&self) -> bool {
+        !self.releases.is_empty()
+    }
+
+    /// Whether a chain of flags leads from the `end` of `first` to any of the reads in `view`, which is a view of a
+    /// thread in the cluster of `log`. Nothing if the budget runs out.
+    pub fn lead(
+        &self,
+        first: Placed,
+        end: Epoch,
+        log: &IndexedLog,
+        view: &View,
+        budget: &mut Budget,
+    ) -> Option<bool> {
+        let floor = first.logged.ticket;
+        let mut todo = Vec::new();
+        if Self::follow(first, end, log.links(view, floor), &mut todo, budget)? {
+            return Some(true);
+        }
+        // For each address, the least ticket of a release that has not been followed.
+        let mut unsearched = FxHashMap::default();
+        while let Some(read) = todo.pop() {
+            let least = unsearched.entry(read.address).or_insert(floor);
+            let from = std::mem::replace(least, read.ticket.saturating_add(1).max(*least));
+            let writes = self.releases.get(&read.address).map_or(&[][..], Vec::as_slice);
+            let writes =
+                writes[..writes.partition_point(|(write, _)| write.ticket <= read.ticket)].iter().rev();
+            for (write, log) in writes.take_while(|(write, _)| write.ticket >= from) {
+                if Self::follow(first, end, log.links(&write.clock.seen, floor), &mut todo, budget)? {
+                    return Some(true);
+                }
+            }
+        }
+        Some(false)
+    }
+
+    /// Says whether `first` is released directly to any of these reads, and adds the others to `todo`.
+    fn follow<'r>(
+        first: Placed,
+        end: Epoch,
+        reads: impl Iterator<Item = &'r LoggedRead>,
+        todo: &mut Vec<LoggedRead>,
+        budget: &mut Budget,
+    ) -> Option<bool> {
+        budget.0 -= 1;
+        for read in reads {
+            budget.0 -= 1;
+            if first.release_for(end, read, budget).is_some() {
+                return Some(true);
+            } else if budget.0 < 0 {
+                return None;
+            }
+            todo.push(*read);
+        }
+        (budget.0 >= 0).then_some(false)
+    }
+}

@@ -1,0 +1,260 @@
+//! What the replay of one cluster logs, so that it can be compared with the others.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::pieces::{LINE, Piece, Pieces, span_of};
+use super::race::{Gap, Race, Side};
+use crate::order::{Access, Actor, Clock, Epoch, Order, Past, StrongRead, StrongWrite};
+use crate::trace::bytes::ByteSet;
+use crate::trace::op::Scope;
+use crate::trace::{Lanes, SiteId};
+
+/// Strong writes that release nothing only serve to name a broken flag, so a cluster logs no more than this.
+const MAX_HINTS: usize = 1 << 14;
+
+/// An access to a line that another cluster touches too.
+pub struct LoggedAccess {
+    pub line: u64,
+    pub piece: Piece,
+    pub access: Access,
+    /// The lanes that had this clock.
+    pub lanes: Lanes,
+    pub clock: Arc<Clock>,
+    pub ticket: u64,
+    /// How many strong writes the cluster had logged before it.
+    pub writes_before: u32,
+}
+
+impl LoggedAccess {
+    pub fn bytes(&self) -> u128 {
+        if self.lanes.includes(self.piece.lanes) {
+            self.piece.bytes()
+        } else {
+            self.piece.bytes_of_lanes(self.lanes)
+        }
+    }
+
+    /// The moment at which it is done with these bytes.
+    pub fn end(&self, bytes: u128) -> Epoch {
+        self.access.end(self.piece.lanes_at(bytes) & self.lanes)
+    }
+}
+
+/// A strong write, which may be a release.
+pub struct LoggedWrite {
+    pub address: u64,
+    /// Its place among the cluster's strong writes.
+    pub number: u32,
+    pub ticket: u64,
+    pub site: SiteId,
+    /// Whether its scope is less than the GPU.
+    pub is_narrow: bool,
+    pub clock: Arc<Clock>,
+    past: Past,
+    lanes: Lanes,
+}
+
+impl LoggedWrite {
+    /// Whether it comes after an access of its cluster, with a fence between them or without.
+    pub fn follows(&self, access: Epoch) -> bool {
+        self.clock.order.known(access) | self.past.known(self.lanes, access) == access.lanes
+    }
+
+    /// Whether it releases anything to other clusters.
+    pub fn is_release(&self) -> bool {
+        !self.is_narrow && !self.clock.gpu.is_empty()
+    }
+}
+
+/// A strong read.
+#[derive(Clone, Copy)]
+pub struct LoggedRead {
+    pub address: u64,
+    /// It may have seen the writes up to this ticket.
+    pub ticket: u64,
+    pub site: SiteId,
+    pub is_narrow: bool,
+    /// How [`Clock::seen`] names it. The time is its place in the log, counted from 1.
+    pub epoch: Epoch,
+}
+
+/// A race within a cluster that stands unless other clusters have ordered its two accesses.
+pub struct Suspect {
+    pub race: Race,
+    pub accesses: [LoggedAccess; 2],
+}
+
+#[derive(Default)]
+pub struct GlobalLog {
+    pub cluster: u32,
+    pub accesses: Vec<LoggedAccess>,
+    pub writes: Vec<LoggedWrite>,
+    pub reads: Vec<LoggedRead>,
+    pub suspects: Vec<Suspect>,
+    /// Whether strong reads or releases were left out for lack of room.
+    pub lacks_flags: bool,
+    /// How many accesses and suspects were.
+    pub dropped: u64,
+}
+
+impl GlobalLog {
+    /// How many entries it has.
+    pub fn size(&self) -> usize {
+        self.accesses.len() + self.writes.len() + self.reads.len() + self.suspects.len()
+    }
+
+    /// Lets go of all its entries, and notes that they are missing.
+    pub fn discard(&mut self) {
+        *self = Self {
+            cluster: self.cluster,
+            lacks_flags: self.lacks_flags || !self.writes.is_empty() || !self.reads.is_empty(),
+            dropped: self.dropped + (self.accesses.len() + self.suspects.len()) as u64,
+            ..Self::default()
+        };
+    }
+}
+
+pub struct LogWriter<'a> {
+    pub log: GlobalLog,
+    /// The bytes that are contested between clusters.
+    contested: &'a ByteSet,
+    /// Whether other clusters can matter, so that flags are logged.
+    logs_flags: bool,
+    /// How many entries the log may have.
+    room: usize,
+    hints: usize,
+    /// The latest access to a line from a site by an actor, since the last strong write.
+    latest: FxHashMap<(u64, SiteId, Actor), usize>,
+    /// For each warp, its latest read.
+    last_reads: FxHashMap<Actor, LoggedRead>,
+}
+
+impl<'a> LogWriter<'a> {
+    /// `relays` says whether the launch has both fences and several clusters.
+    pub fn new(cluster: u32, contested: &'a ByteSet, relays: bool, room: usize) -> Self {
+        let log = GlobalLog { cluster, ..GlobalLog::default() };
+        Self {
+            log,
+            contested,
+            logs_flags: relays || !contested.is_empty(),
+            room,
+            hints: 0,
+            latest: FxHashMap::default(),
+            last_reads: FxHashMap::default(),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.log.size() >= self.room
+    }
+
+    /// The accesses from this place on, for a caller that will put others in their stead.
+    pub fn take_accesses(&mut self, from: usize) -> Vec<LoggedAccess> {
+        self.latest.clear();
+        self.log.accesses.split_off(from)
+    }
+
+    /// Logs what `lanes`, which know `clock`, do to the lines that other clusters touch.
+    pub fn access(&mut self, pieces: Pieces, access: &Access, ticket: u64, lanes: Lanes, clock: &Arc<Clock>) {
+        for (line, &piece) in pieces.iter() {
+            if !piece.lanes.overlaps(lanes) || !self.contested.overlaps(span_of(line)) {
+                continue;
+            }
+            let writes_before = self.log.writes.len() as u32;
+            let new = LoggedAccess {
+                line,
+                piece,
+                access: *access,
+                lanes,
+                clock: clock.clone(),
+                ticket,
+                writes_before,
+            };
+            let key = (line, access.site, access.actor);
+            let is_full = self.is_full();
+            match self.latest.get(&key).map(|&index| &mut self.log.accesses[index]) {
+                Some(old) if (old.piece, old.lanes) == (piece, lanes) && Arc::ptr_eq(&old.clock, clock) => {
+                    *old = new
+                }
+                _ if is_full => self.log.dropped += 1,
+                _ => {
+                    self.latest.insert(key, self.log.accesses.len());
+                    self.log.accesses.push(new);
+                }
+            }
+        }
+    }
+
+    pub fn write(&mut self, &StrongWrite { by, address, scope, ticket, clock, past }: &StrongWrite) {
+        let is_narrow = scope < Scope::Gpu;
+        let is_hint = is_narrow || clock.gpu.is_empty();
+        if !self.logs_flags || (is_hint && (self.log.accesses.is_empty() || self.hints >= MAX_HINTS)) {
+            return;
+        } else if self.is_full() {
+            self.log.lacks_flags |= !is_hint;
+            return;
+        }
+        self.hints += usize::from(is_hint);
+        self.latest.clear();
+        let number = self.log.writes.len() as u32;
+        let clock = clock.clone();
+        self.log.writes.push(LoggedWrite {
+            address,
+            number,
+            ticket,
+            site: by.site,
+            is_narrow,
+            clock,
+            past,
+            lanes: by.lanes,
+        });
+    }
+
+    /// Logs a read, and returns its number. One that can have seen nothing new, as in a spin loop, is left out.
+    pub fn read(&mut self, &StrongRead { by, address, scope, .. }: &StrongRead, ticket: u64) -> Option<u32> {
+        let epoch = Epoch { time: self.log.reads.len() as u32 + 1, ..by.epoch() };
+        let read = LoggedRead { address, ticket, site: by.site, is_narrow: scope < Scope::Gpu, epoch };
+        let gist = |read: &LoggedRead| (read.address, read.ticket, read.is_narrow, read.epoch.lanes);
+        if !self.logs_flags || self.last_reads.get(&epoch.actor).is_some_and(|last| gist(last) == gist(&read))
+        {
+            return None;
+        } else if self.is_full() {
+            self.log.lacks_flags = true;
+            return None;
+        }
+        self.last_reads.insert(epoch.actor, read);
+        self.log.reads.push(read);
+        Some(epoch.time)
+    }
+
+    /// Keeps a race for later if its second access may have learnt of its first through other clusters, and says
+    /// whether it does.
+    #[cold]
+    pub fn suspect(&mut self, order: &Order, race: &Race) -> bool {
+        let Race { first, second, address, gap: Gap::Order { .. } } = *race else { return false };
+        let lanes_of = |side: Side| if side.lanes.any() { side.lanes } else { Lanes::ALL };
+        let mut clocks = order.threads[second.access.issuer].clocks(lanes_of(second));
+        let Some((_, clock)) = clocks.find(|(_, clock)| !clock.seen.is_empty()) else { return false };
+        if self.log.writes.is_empty() {
+            return false;
+        } else if self.is_full() {
+            self.log.dropped += 1;
+            return true;
+        }
+        let logged = |side: Side, clock| LoggedAccess {
+            line: address.value / LINE,
+            piece: Piece::shared_by(lanes_of(side), 1 << (address.value % LINE)),
+            access: side.access,
+            lanes: lanes_of(side),
+            clock,
+            // The shadow does not keep tickets.
+            ticket: 0,
+            writes_before: 0,
+        };
+        let accesses = [logged(first, Arc::default()), logged(second, clock.clone())];
+        self.log.suspects.push(Suspect { race: *race, accesses });
+        true
+    }
+}

@@ -1,0 +1,64 @@
+//! What the summaries leave open about single instructions, and what the second pass answers.
+
+use std::collections::BTreeMap;
+
+use super::overlaps::Contested;
+use super::summary::Summaries;
+use crate::rules::host::memory::Neighbourhood;
+use crate::trace::bytes::ByteSet;
+use crate::trace::{Class, LaunchId, SiteId};
+
+/// What is wanted of one instruction in one launch.
+#[derive(Default)]
+pub struct Question {
+    /// Whether other threads of the launch touch its bytes.
+    pub overlap: bool,
+    /// Which bytes it touches.
+    pub bytes: bool,
+    /// Which bytes it reads before its warp has written them.
+    pub first_reads: bool,
+    /// Whether it stays within these allocations.
+    pub bounds: Option<Neighbourhood>,
+}
+
+/// By launch and site.
+#[derive(Default)]
+pub struct Questions(pub BTreeMap<LaunchId, BTreeMap<SiteId, Question>>);
+
+impl Questions {
+    /// Asks about the instructions of each launch whose extents overlap, or about `all`. Plain writes among themselves
+    /// have been answered for already.
+    pub fn of(summaries: &Summaries, all: bool) -> Self {
+        let mut questions = Self::default();
+        for (launch, summary) in summaries.iter() {
+            let extents = summary.extents.iter().filter(|extent| all || !extent.in_place);
+            let hulls_of = |class: Class| -> ByteSet {
+                extents.clone().filter(|extent| extent.class == class).map(|extent| extent.hull).collect()
+            };
+            let hulls = Class::ALL.map(hulls_of);
+            for extent in extents {
+                let mut rivals = Class::ALL
+                    .into_iter()
+                    .filter(|&class| class != extent.class && class.conflicts(extent.class));
+                if all || rivals.any(|class| hulls[class as usize].overlaps(extent.hull)) {
+                    questions.about(launch, extent.site).overlap = true;
+                }
+            }
+        }
+        questions
+    }
+
+    pub fn about(&mut self, launch: LaunchId, site: SiteId) -> &mut Question {
+        self.0.entry(launch).or_default().entry(site).or_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub contested: Contested,
+    pub bytes: BTreeMap<SiteId, ByteSet>,
+    pub first_reads: BTreeMap<SiteId, ByteSet>,
+}
+
+/// By launch.
+pub type Details = BTreeMap<LaunchId, Answer>;
