@@ -1,6 +1,6 @@
 // One patch for each kind of instruction that the Sanitizer API reports. `PATCH(N, ...)` serves
 // instruction id N. `FULL` is 1 with library 13.5; an older one passes junk for the arguments it lacks.
-// `RELEASE` is 1305 there.
+// `RELEASE` is 1305 there. `PROBES` is 1 where a patch may be called by a probe: see `probes.cuh`.
 // Callback data of zero marks a launch that is filtered out.
 
 #define PATCH(id, ...) \
@@ -177,12 +177,23 @@ INLINE int mbarrier(void* data, u64 pc, void* address, u32 action, u32 count, u3
     row.flags = (flags & 1 ? F_UNIFORM : 0) | (flags & 4 ? F_PER_LANE : 0);
     row.peers = flags & 2 ? peers : 0;
   }
+  // A probe passes bytes off as the count of an arrival. One that expects and arrives gets a row for each.
+  u32 probed = PROBES && PROBE_PRESENT(pc) ? PROBE_KIND(pc) : K_unrecovered;
+  u32 arrival = row.kind;
+  if (probed == K_mbarrier_init && action == INIT) read_initial_state(row, pc);
+  if (probed == K_mbarrier_expect || probed == K_mbarrier_complete_tx) row.kind = probed;
+  if (probed == K_mbarrier_arrive) row.kind = K_mbarrier_expect;
   return record(data, [&](u32 all) {
     by_key(all, pair(barrier, row.value << 6 | row.kind), [&](u32 mask) {
       if (action != INIT && action != INVALIDATE) row.flags |= __shfl_sync(mask, parity(barrier), first_lane(mask));
       if (action == WAIT && repeats_failure(data, pc, mask, barrier, row.flags, !passed)) return;
       row.first = uniform_operand(barrier);
-      emit(data, pc, mask, row);
+#pragma unroll 1
+      for (bool more = probed == K_mbarrier_arrive;; more = false) {
+        emit(data, pc, mask, row);
+        if (!more) break;
+        row.kind = arrival, row.value = 1, row.flags |= F_EXACT;
+      }
     });
   });
 }
@@ -219,6 +230,7 @@ INLINE Row bulk(u32 kind, u64 to, u64 from, u32 units, u32 barrier = 0) {
   return {kind, uniform_operand(to), 16 * (units & 0xffff), 0, 0, uniform_operand(from), barrier};
 }
 PATCH(30, u64 from, u32 to, u32 barrier, u32 packed, u32 multicast) {
+  if (PROBES && PROBE_PRESENT(pc)) return record(data, [&](u32 mask) { emit_probed(data, pc, mask); });
   Row row = bulk(K_bulk_load, to, from, packed, barrier);
   row.peers = multicast ? packed >> 16 : 0;
   return uniform(data, pc, row);
@@ -236,7 +248,9 @@ PATCH(38, u32 from, u32 to, u32 barrier, u32 units) { return uniform(data, pc, b
 
 PATCH(23, u32 a, u32 a_size, u32 b, u32 b_size, u32 flags, u32 lanes) {
   u32 marks = (flags & 1 ? F_COMMITS : 0) | (lanes ? 0 : F_SKIPPED);
-  return uniform(data, pc, {K_wgmma, uniform_operand(a_size ? a : 0), a_size, marks, b_size, uniform_operand(b)});
+  Row row = {K_wgmma, uniform_operand(a_size ? a : 0), a_size, marks, b_size, uniform_operand(b)};
+  if (PROBES && PROBE_PRESENT(pc)) read_descriptors(row, pc);
+  return uniform(data, pc, row);
 }
 PATCH(24, u32 groups, u32 lanes) { return uniform(data, pc, {K_wgmma_wait, no_operand(), 0, 0, groups}); }
 PATCH(25, u32 lanes) { return uniform(data, pc, {K_wgmma_fence}); }
@@ -250,17 +264,14 @@ PATCH(43, u64 map, u32 to, u32 barrier, int x0, int x1, int x2, int x3, int x4, 
   row.trailing = BOX_PIECES;
   return record(data, [&](u32 mask) {
     Cursor cursor = emit(data, pc, mask, row);
-    if (lane_id() != first_lane(mask)) return;
-    const u32* words = (const u32*)map;
-#pragma unroll 2
-    for (u32 piece = 0; piece < 10; piece++) cursor.store(piece, pair(words[3 * piece], words[3 * piece + 1]), words[3 * piece + 2]);
-    cursor.store(10, pair(words[30], words[31]), (u32)x0);
-    cursor.store(11, pair(x1, x2), (u32)x3);
-    cursor.store(12, pair(x4, rank), mode);
-    cursor.store(13, packed & 0xffff, 0);
+    if (lane_id() == first_lane(mask)) write_box(cursor, map, {x0, x1, x2, x3, x4}, rank, mode, packed & 0xffff);
   });
 }
-PATCH(45, u32 flags) { return uniform(data, pc, {K_proxy_fence, no_operand(), 0, flags & 16 ? F_COVERS_CLUSTER : 0}); }
+PATCH(45, u32 flags) {
+  enum { CLUSTER = 16, ORDERS_WRITES = 64 };
+  u32 marks = (flags & CLUSTER ? F_COVERS_CLUSTER : 0) | (flags & ORDERS_WRITES ? 0 : F_READS_ONLY);
+  return uniform(data, pc, {K_proxy_fence, no_operand(), 0, marks});
+}
 PATCH(46, u32 size, u32 mode) { return uniform(data, pc, {K_shared_resize, no_operand(), size}); }
 PATCH(47, u32 address, u32 barrier, u32 flags) {
   return uniform(data, pc, {K_launch_control, uniform_operand(address), 16, 0, 0, no_operand(), barrier, flags & 1 ? 0xffffu : 0});

@@ -104,6 +104,8 @@ struct Row {
   Operand second = no_operand();
   u32 barrier = 0, peers = 0;
   bool takes_ticket = false;
+  u32 base_offsets = 0;
+  u64 layouts = 0;
   u32 trailing = 0;  // Pieces that the caller writes after the row.
 };
 
@@ -200,6 +202,8 @@ INLINE Cursor emit(void* data, u64 pc, u32 mask, const Row& row) {
   PUT(words, FLAGS, row.flags);
   PUT(words, SIZE, row.size);
   PUT(words, PEERS, row.peers);
+  PUT(words, BASE_OFFSETS, row.base_offsets);
+  PUT(words, LAYOUTS, row.layouts);
   PUT(words, VALUE, row.value);
   PUT(words, BARRIER, row.barrier);
   words[2 * OPERAND_PIECE] = row.first.word;

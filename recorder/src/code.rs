@@ -9,11 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use warptrace_schema::{GapKind, Kernel, Site};
 use warptrace_wire::KernelPlan;
 use warptrace_wire::row::PC;
+use warptrace_wire::{Cubin, ToProbe};
 
+use crate::Options;
 use crate::cubin::{Contents, Symbol};
+use crate::descriptors::{Layouts, Shown};
 use crate::lines::LineTable;
 use crate::recording::Recording;
 
@@ -28,6 +32,11 @@ pub struct Module {
     contents: Option<Contents>,
     common: Arc<Common>,
     planned: bool,
+    /// Whether its patches can read the operands of probed instructions.
+    reads_operands: bool,
+    /// The functions that have been looked at for probes, and those whose probes are in place.
+    offered: FxHashSet<String>,
+    probed: FxHashSet<String>,
 }
 
 /// What the functions of a module share.
@@ -53,6 +62,7 @@ pub struct Function {
     row: Kernel,
     /// The offsets and names of the functions within its code.
     subroutines: Vec<(u32, String)>,
+    shown: Shown,
     common: Arc<Common>,
 }
 
@@ -66,11 +76,77 @@ pub fn demangle(symbol: &str) -> String {
 
 impl Module {
     pub fn new(handle: u64, cubin: Vec<u8>) -> Self {
-        Self { handle, cubin, contents: None, common: Arc::default(), planned: false }
+        Self {
+            handle,
+            cubin,
+            contents: None,
+            common: Arc::default(),
+            planned: false,
+            reads_operands: false,
+            offered: FxHashSet::default(),
+            probed: FxHashSet::default(),
+        }
     }
 
     pub fn arch(&self) -> Result<u32> {
         crate::cubin::arch(&self.cubin)
+    }
+
+    fn read_contents(&mut self) -> Result<()> {
+        if self.contents.is_none() {
+            self.contents = Some(Contents::read(&self.cubin)?);
+        }
+        Ok(())
+    }
+
+    /// The functions that need stand-ins, and so get their probes before the module is patched.
+    pub fn early_probes(&mut self, options: &Options, reads_operands: bool) -> Result<Vec<ToProbe>> {
+        self.reads_operands = reads_operands;
+        if !reads_operands {
+            return Ok(Vec::new());
+        }
+        self.read_contents()?;
+        let functions = self.contents.iter().flat_map(|contents| &contents.functions);
+        let chosen = functions.filter(|(symbol, found)| {
+            self.decode(found).needs_stand_ins()
+                && (!found.entry || options.wants([symbol, &demangle(symbol)]))
+        });
+        let probes: Vec<_> = chosen.map(|(symbol, found)| self.to_probe(symbol, found, true)).collect();
+        self.offered.extend(probes.iter().map(|probe| probe.symbol.clone()));
+        Ok(probes)
+    }
+
+    /// The probes that a kernel, and whatever it may call, still need before its first launch.
+    fn late_probes(&mut self, kernel: &str) -> Result<Vec<ToProbe>> {
+        let callees = self.find(kernel)?.0.callees.clone();
+        let mut probes = Vec::new();
+        for symbol in callees.iter().map(String::as_str).chain([kernel]) {
+            if self.offered.insert(symbol.into()) {
+                let found = self.find(symbol)?.1;
+                let code = self.decode(found);
+                let reads_operands = self.reads_operands && !code.needs_stand_ins();
+                if code.has_probes(reads_operands) {
+                    probes.push(self.to_probe(symbol, found, reads_operands));
+                }
+            }
+        }
+        Ok(probes)
+    }
+
+    fn decode(&self, function: &Symbol) -> warptrace_sass::Code {
+        warptrace_sass::Code::new(&self.cubin[function.text.clone()], self.arch().unwrap_or(0))
+    }
+
+    fn to_probe(&self, symbol: &str, found: &Symbol, reads_operands: bool) -> ToProbe {
+        ToProbe {
+            symbol: symbol.into(),
+            code: Cubin(self.cubin[found.text.clone()].to_vec()),
+            reads_operands,
+        }
+    }
+
+    pub fn note_probed(&mut self, symbol: String) {
+        self.probed.insert(symbol);
     }
 
     pub fn plan(
@@ -80,9 +156,8 @@ impl Module {
         pc: u64,
         barrier_count: u32,
     ) -> Result<(Arc<Function>, KernelPlan)> {
-        if self.contents.is_none() {
-            self.contents = Some(Contents::read(&self.cubin)?);
-        }
+        self.read_contents()?;
+        let probes = self.late_probes(symbol)?;
         let wanted = recording.options.wants([symbol, &demangle(symbol)]);
         let kernel =
             self.add(&recording.code, symbol, Kernel { pc, barrier_count, ..Kernel::default() }, wanted)?;
@@ -101,6 +176,7 @@ impl Module {
             wanted,
             params: found.params(&self.cubin),
             functions: callees.cloned().collect(),
+            probes,
             variables: if self.planned { Vec::new() } else { contents.variables.clone() },
         };
         self.planned = true;
@@ -135,6 +211,7 @@ impl Module {
             arch: self.arch()?,
             size: found.text.len() as u64,
             code: text.to_vec(),
+            recovery: if self.probed.contains(symbol) { Kernel::PROBES.into() } else { String::new() },
             ..row
         };
         Ok(code.add(symbol, row, |function| {
@@ -165,6 +242,7 @@ impl Code {
             row: Kernel { id, name: demangle(symbol), symbol: symbol.into(), ..row },
             sites: Mutex::default(),
             subroutines: Vec::new(),
+            shown: Shown::default(),
             common: Arc::default(),
         };
         complete(&mut function);
@@ -209,6 +287,15 @@ impl Function {
 
     pub fn lacks_pc(&self) -> bool {
         self.pc.load(Relaxed) == 0
+    }
+
+    /// Whether the code alone gives the tiles of the wgmma at `site`, when it runs with these layouts.
+    pub fn shows(&self, site: u32, layouts: Layouts) -> bool {
+        // One in a separately compiled function is always told.
+        let index =
+            site.checked_sub(self.first_site + 1).filter(|&index| index as usize + 1 < self.used.len());
+        let code = || warptrace_sass::Code::new(&self.row.code, self.row.arch);
+        index.is_some_and(|index| self.shown.by(code, index * INSTRUCTION_BYTES as u32, layouts))
     }
 
     /// The site of a row that a launch of this kernel wrote.

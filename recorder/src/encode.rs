@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::Receiver;
-use warptrace_schema::{Event, GapKind, Kind, PartWriter, Result};
+use warptrace_schema::{Event, GapKind, Kind, PartWriter, Result, flags};
 use warptrace_wire::row::*;
 
 use crate::drain::{Rows, Span, widen};
@@ -82,6 +82,12 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
                 );
             }
             event.order = start.order(row);
+            if event.kind == Kind::Wgmma && event.flags & flags::EXACT != 0 {
+                event.flags &= !flags::EXACT;
+                if let Some(descriptors) = interner.descriptors(row, &event, kernel) {
+                    interner.writer.push(descriptors);
+                }
+            }
             interner.writer.push(event);
         }
         all_exits[block.launch as usize] += u64::from(exits);

@@ -5,6 +5,7 @@ use warptrace_schema::{Event, Kind, PartWriter, TensorBox};
 use warptrace_wire::row::*;
 
 use crate::code::Function;
+use crate::descriptors::Layouts;
 use crate::sort::header;
 
 /// So many lists of offsets are remembered. Scattered ones never come again, and would only fill the cache.
@@ -27,10 +28,14 @@ struct Latest {
     new_lists: u32,
 }
 
+/// A wgmma's site and layouts, and whether its code shows them.
+type Multiply = (u32, Layouts, bool);
+
 /// Serves one span.
 pub struct Interner<'a, 'trace, 'span> {
     pub writer: &'a mut PartWriter<'trace>,
     latest: Box<[Latest; INSTRUCTIONS]>,
+    multiplies: Box<[Option<Multiply>; INSTRUCTIONS]>,
     regular: FxHashMap<Spacing, u32>,
     /// By mask and pieces. Boxes have the mask 0.
     listed: FxHashMap<(u32, &'span [Piece]), u32>,
@@ -51,6 +56,7 @@ impl<'a, 'trace, 'span> Interner<'a, 'trace, 'span> {
         Self {
             writer,
             latest: Box::new([Latest::default(); INSTRUCTIONS]),
+            multiplies: Box::new([None; INSTRUCTIONS]),
             regular: Default::default(),
             listed,
         }
@@ -72,11 +78,21 @@ impl<'a, 'trace, 'span> Interner<'a, 'trace, 'span> {
         if LONG.get(row) != 0 {
             (event.address2, event.pattern2) =
                 self.operand(slot, 1, event.mask, &row[OPERAND2_PIECE..], &mut rest);
-            if event.kind == Kind::TensorLoad {
+            if event.kind.has_box() {
                 event.value = self.tensor_box(&rest[..BOX_PIECES]);
             }
         }
         event
+    }
+
+    /// The event that must go before a probed wgmma, if there is one.
+    pub fn descriptors(&mut self, row: &[Piece], wgmma: &Event, kernel: &Function) -> Option<Event> {
+        let layouts = Layouts::of(row);
+        let latest = &mut self.multiplies[wgmma.site as usize % INSTRUCTIONS];
+        latest.take_if(|latest| (latest.0, latest.1) != (wgmma.site, layouts));
+        let (_, _, is_shown) =
+            latest.get_or_insert_with(|| (wgmma.site, layouts, kernel.shows(wgmma.site, layouts)));
+        (!*is_shown).then(|| layouts.event(wgmma))
     }
 
     /// An operand's address and pattern. Its offsets are taken off the front of `rest`.

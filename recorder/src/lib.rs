@@ -9,6 +9,7 @@ mod admit;
 mod code;
 mod cubin;
 pub mod demo;
+mod descriptors;
 mod drain;
 mod encode;
 mod files;

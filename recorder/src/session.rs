@@ -28,6 +28,8 @@ pub struct Session<'a> {
     launches: Arc<Launches>,
     spans: Sender<Span>,
     modules: FxHashMap<u64, Module>,
+    /// Whether all the patches that the process has been given can serve probes.
+    reads_operands: bool,
     /// Indexed by the process's own numbers.
     kernels: Vec<Arc<Function>>,
     stacks: Vec<u32>,
@@ -55,6 +57,7 @@ impl<'a> Session<'a> {
             launches: launches.clone(),
             spans,
             modules: FxHashMap::default(),
+            reads_operands: true,
             kernels: Vec::new(),
             stacks: vec![0],
             open_calls: FxHashMap::default(),
@@ -138,12 +141,18 @@ impl<'a> Session<'a> {
                 let compiled = self
                     .module(module)
                     .and_then(|module| patches::compile(module.arch()?, recording.library.version));
-                socket::send::<Patches>(
-                    &self.socket,
-                    &recording.tolerate(compiled).unwrap_or_default(),
-                    None,
-                )?;
+                let patches: Patches = recording.tolerate(compiled).unwrap_or_default();
+                self.reads_operands &= patches.reads_operands;
+                socket::send(&self.socket, &patches, None)?;
             }
+            Message::NeedProbes { module } => {
+                let reads_operands = self.reads_operands;
+                let functions = self
+                    .module(module)
+                    .and_then(|module| module.early_probes(recording.options, reads_operands));
+                socket::send(&self.socket, &recording.tolerate(functions).unwrap_or_default(), None)?;
+            }
+            Message::Probed { module, symbol } => self.module(module)?.note_probed(symbol),
             Message::NeedPlan { module, symbol, pc, barrier_count } => {
                 let planned =
                     self.module(module).and_then(|module| module.plan(recording, &symbol, pc, barrier_count));

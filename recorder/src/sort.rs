@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Event, Kind, Named, volume};
+use warptrace_schema::{Event, Kind, volume};
 use warptrace_wire::row::{self, *};
 
 use crate::launches::{self, Launches, Running};
@@ -82,7 +82,7 @@ pub fn header(row: &[Piece]) -> Event {
     let mut event = Event {
         block: BLOCK.get(row) as u32,
         warp: WARP.get(row) as u32,
-        kind: KINDS[KIND.get(row) as usize],
+        kind: row::kind(row),
         mask: MASK.get(row) as u32,
         size: (1 << SHORT_SIZE.get(row)) >> 1,
         flags: FLAGS.get(row) as u32,
@@ -95,15 +95,6 @@ pub fn header(row: &[Piece]) -> Event {
     }
     event
 }
-
-const KINDS: [Kind; 1 << KIND.bits] = {
-    let (mut kinds, mut index) = ([Kind::BlockEnter; 1 << KIND.bits], 0);
-    while index < Kind::ALL.len() {
-        kinds[index] = Kind::ALL[index].0;
-        index += 1;
-    }
-    kinds
-};
 
 impl Sorter {
     /// Returns how many rows belong to no launch.
@@ -126,7 +117,7 @@ impl Sorter {
                 *slot = (key, self.find_block(key, all, &mut found));
             }
             let (kind, warp) = (KIND.get(row), WARP.get(row) as u32);
-            match slot.1.filter(|_| (kind as usize) < Kind::ALL.len() && MASK.get(row) != 0) {
+            match slot.1.filter(|_| MASK.get(row) != 0) {
                 Some(Owner { block, all_ordered, lacks_pc }) => {
                     let is_ordered = all_ordered | header(row).needs_order();
                     any_ordered |= is_ordered;

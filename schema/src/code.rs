@@ -23,7 +23,7 @@ table! {
         barrier_count: u32,
         /// The machine code; empty if every launch was filtered out.
         code: Vec<u8>,
-        /// `probes` if its tensor stores and reductions, bulk commits, lone `expect_tx` and tensor-map acquires have events.
+        /// `probes` if its tensor stores and reductions, bulk commits, lone `expect_tx`, `complete_tx` and tensor-map acquires have events.
         recovery: String as Added,
     }
 }
@@ -32,8 +32,8 @@ impl Kernel {
     /// The [`Kernel::recovery`] of a function that [`Kernel::is_probed`].
     pub const PROBES: &str = "probes";
 
-    /// Whether each run of a tensor store or reduction, bulk commit, lone `expect_tx` or tensor-map acquire
-    /// has an event: one of its own kind, or else `unrecovered`.
+    /// Whether each run of a tensor store or reduction, bulk commit, lone `expect_tx`, `complete_tx` or tensor-map
+    /// acquire has an event: one of its own kind, or else `unrecovered`.
     pub fn is_probed(&self) -> bool {
         self.recovery == Self::PROBES
     }

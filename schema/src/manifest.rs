@@ -6,7 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The newest trace format that this build reads, and the one that it writes.
-pub const FORMAT: u32 = 1;
+/// Format 2 has kinds of events that a reader of format 1 does not know, and is otherwise the same.
+pub const FORMAT: u32 = 2;
 
 /// The first Sanitizer library that reports `bar.arrive`, scopes, tensor loads, proxy fences and zero fill.
 pub const FULL_LIBRARY: Version = Version(13, 5);

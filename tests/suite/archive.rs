@@ -162,9 +162,9 @@ fn no_path_or_link_leaves_the_archive() {
 fn a_refused_add_changes_nothing() {
     let archive = Scratch::with(&[]);
     let [newer, short] = [(); 2].map(|()| copy_of(&project(CLEAN)));
-    fs::write(newer.path().join("manifest.json"), r#"{"format": 2}"#).unwrap();
+    fs::write(newer.path().join("manifest.json"), r#"{"format": 3}"#).unwrap();
     fs::remove_file(short.path().join("sources/0000000.parquet")).unwrap();
-    archive.expect("add", &[text(newer.path()), "--name", "a"], 2, "uses trace format 2");
+    archive.expect("add", &[text(newer.path()), "--name", "a"], 2, "uses trace format 3");
     archive.expect("add", &[text(short.path()), "--name", "a"], 2, "sources/0000000.parquet: No such file");
     archive.expect("add", &[CLEAN, "--name", "a", "--in-place"], 2, "needs a trace inside the folder");
     archive.expect("add", &[CLEAN, "--name", "a", "--tag", "k=1", "--tag", "k=2"], 2, "given twice");
@@ -191,9 +191,9 @@ fn the_checksum_is_the_documented_one_and_a_newer_trace_is_refused_by_name() {
     let archive = Scratch::with(&[("a", CLEAN), ("b", CLEAN)]);
     let script = "find * -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c1-64";
     assert_eq!(archive.entry("a")["sha256"], shell(&archive.trace("a"), script));
-    shell(&archive.trace("a"), r#"sha256sum --check .sha256sums; echo '{"format": 2}' > manifest.json"#);
+    shell(&archive.trace("a"), r#"sha256sum --check .sha256sums; echo '{"format": 3}' > manifest.json"#);
     archive.set("a", "sha256", shell(&archive.trace("a"), script).into());
-    archive.expect("check", &[], 2, "uses trace format 2; this build reads up to 1");
+    archive.expect("check", &[], 2, "uses trace format 3; this build reads up to 2");
     archive.expect("verify", &[], 0, "2 entries: all intact");
 }
 

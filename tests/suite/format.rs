@@ -27,10 +27,10 @@ fn a_trace_of_format_1_still_opens() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let trace = copy_of(&project("datasets/demo"));
-    fs::write(trace.path().join("manifest.json"), r#"{"format": 2, "tables": "anything"}"#).unwrap();
+    fs::write(trace.path().join("manifest.json"), r#"{"format": 3, "tables": "anything"}"#).unwrap();
     let error = Trace::open(trace.path()).unwrap_err().to_string();
     assert!(
-        error.ends_with("uses trace format 2; this build reads up to 1. Upgrade warptrace to open it."),
+        error.ends_with("uses trace format 3; this build reads up to 2. Upgrade warptrace to open it."),
         "{error}"
     );
 }

@@ -33,7 +33,7 @@ impl Blind {
     fn misses(self, op: Op) -> bool {
         match op {
             _ if op.needs_probe() => self != Blind::Probed,
-            Op::Fence(_) | Op::Acquire | Op::GridWait | Op::GridTrigger | Op::MbarCompleteTx => true,
+            Op::Fence(_) | Op::Acquire | Op::GridWait | Op::GridTrigger => true,
             Op::Texture | Op::Surface { .. } | Op::TensorMemory => true,
             Op::ProxyFence { shared: false } => true,
             Op::BarArrive | Op::TensorLoad | Op::ProxyFence { shared: true } => self == Blind::Older,

@@ -108,6 +108,21 @@ impl Instruction {
         matches!(self.operation(), BRANCH | EXIT)
     }
 
+    /// A jump's target in bytes, counted from the next instruction or, if it is absolute, from zero.
+    pub(crate) fn distance(self) -> i64 {
+        // A signed count of 4-byte units in bits 34..82, which sm_90 extends downwards with bits 16..24.
+        let upper = ((self.word << 46) as i128 >> 80) as i64;
+        4 * if self.arch >= 90 { upper << 8 | i64::from(self.field(16, 8)) } else { upper }
+    }
+
+    /// The same jump of sm_90 or later, with another target.
+    pub(crate) fn with_distance(self, bytes: i64) -> u128 {
+        const UPPER: u128 = ((1 << 48) - 1) << 34;
+        const LOWER: u128 = 0xff << 16;
+        let units = i128::from(bytes / 4) as u128;
+        self.word & !(UPPER | LOWER) | units >> 8 << 34 & UPPER | units << 16 & LOWER
+    }
+
     fn is_direct_jump(self) -> bool {
         self.operation() == BRANCH || self.opcode() == CALL
     }
@@ -134,12 +149,7 @@ impl Code {
 
     fn target(&self, at: usize) -> Option<usize> {
         let instruction = Some(self.instruction(at)).filter(|instruction| instruction.is_direct_jump())?;
-        // A signed count of 4-byte units in bits 34..82, which sm_90 extends downwards with bits 16..24.
-        let mut units = (instruction.word << 46) as i128 >> 80;
-        if self.arch >= 90 {
-            units = units << 8 | i128::from(instruction.field(16, 8));
-        }
-        self.index(u32::try_from(((at + 1) * INSTRUCTION_BYTES) as i128 + 4 * units).ok()?)
+        self.index(u32::try_from(((at + 1) * INSTRUCTION_BYTES) as i64 + instruction.distance()).ok()?)
     }
 
     /// A predicate, as it is at `from`, that holds whenever a thread goes from there to `to`.

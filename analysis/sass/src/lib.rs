@@ -1,6 +1,6 @@
 //! Recovers from a function's machine code (SASS, sm_75 to sm_120) what the Compute Sanitizer callbacks
 //! leave out: fences and other instructions with no callback, the counts and bytes of mbarriers, the
-//! footprint of a wgmma, and spin loops.
+//! footprint of a wgmma, and spin loops. [`Probing`] edits the code so that the recorder is told more.
 //!
 //! The code is untrusted. No query panics, and each takes time at most linear in the size of the code.
 //! Nothing is cached but the tables that all queries share, so callers should keep the answers. Any answer
@@ -18,6 +18,7 @@ mod instruction;
 mod mbarrier;
 mod op;
 mod poll;
+mod probe;
 mod semantics;
 mod slice;
 mod value;
@@ -29,6 +30,7 @@ pub use between::{Blind, Step};
 pub use expr::Expr;
 pub use inputs::Env;
 pub use op::{Op, Scope};
+pub use probe::{CodeMemory, Operands, Outcome, PROBED_ARCH, Probing, marker, read_uniform_registers};
 pub use wgmma::{Tile, Wgmma};
 
 use effects::Writes;

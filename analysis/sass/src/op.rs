@@ -122,7 +122,12 @@ impl Op {
     pub fn needs_probe(self) -> bool {
         matches!(
             self,
-            Op::TensorStore | Op::TensorReduce | Op::BulkCommit | Op::MbarExpect | Op::TensorMapAcquire
+            Op::TensorStore
+                | Op::TensorReduce
+                | Op::BulkCommit
+                | Op::MbarExpect
+                | Op::MbarCompleteTx
+                | Op::TensorMapAcquire
         )
     }
 }

@@ -41,6 +41,11 @@ pub struct Tile {
 }
 
 impl Tile {
+    /// How many bytes the whole warpgroup reads. A byte that is read twice counts twice.
+    pub fn bytes(&self) -> u32 {
+        self.rows * 2 * CHUNK
+    }
+
     /// The bytes that the whole warpgroup reads, sorted and merged, if the operand starts at `start`.
     pub fn ranges(&self, start: u32) -> Vec<Range<u32>> {
         let Tile { rows, transposed, width, leading, stride } = *self;

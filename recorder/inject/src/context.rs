@@ -48,6 +48,9 @@ impl Library {
                 return Err("there is no memory for them".into());
             };
             let rings = Arc::new(Rings { shared: Shared::map(fd)?, geometry });
+            if let Some(stream) = self.sanitizer.stream_handle(context, driver.independent_stream()?) {
+                self.streams.insert(context, stream);
+            }
             Ok((driver.install(&rings)?, rings))
         });
         match opened {
@@ -61,6 +64,7 @@ impl Library {
     pub fn context_destroyed(&self, thread: &mut Thread, context: u64) {
         thread.errands.clear();
         self.contexts.patches.lock().unwrap().remove(&context);
+        self.streams.forget(context);
         // The driver has the memory pinned until the context is gone, and tells of no moment after that.
         std::mem::forget(self.contexts.rings.lock().unwrap().remove(&context));
     }
@@ -76,7 +80,7 @@ impl Library {
         self.channel.send(&Message::Module { module, cubin: Cubin(cubin.to_vec()) });
         let mut patches = self.contexts.patches.lock().unwrap();
         if let Entry::Vacant(entry) = patches.entry(context) {
-            let Some((Patches { cubin, instructions }, _)) =
+            let Some((Patches { cubin, instructions, .. }, _)) =
                 self.channel.ask(&Message::NeedPatches { module })
             else {
                 return;
@@ -90,7 +94,10 @@ impl Library {
             std::mem::forget(cubin);
             entry.insert(instructions);
         }
-        if let Err(cause) = self.sanitizer.patch(module, &patches[&context]) {
+        let functions =
+            self.channel.ask(&Message::NeedProbes { module }).map_or(Vec::new(), |answer| answer.0);
+        let patch = || self.sanitizer.patch(module, &patches[&context]);
+        if let Err(cause) = self.probe(context, module, functions, patch) {
             self.channel.lost(cause);
         }
     }

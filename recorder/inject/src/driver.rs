@@ -71,6 +71,13 @@ impl Driver {
         Ok(block)
     }
 
+    /// A new stream that never waits for the default one.
+    pub fn independent_stream(&self) -> Result<u64> {
+        let mut stream = null_mut();
+        call!(cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+        Ok(stream as u64)
+    }
+
     /// The address and size of a module's variable.
     pub fn variable(&self, module: u64, name: &str) -> Option<(u64, u64)> {
         let (name, mut address, mut size) = (CString::new(name).ok()?, 0, 0);

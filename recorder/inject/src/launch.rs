@@ -141,6 +141,7 @@ impl Library {
             barrier_count: self.sanitizer.barrier_count(function),
         };
         let mut plan: KernelPlan = self.channel.ask(&question).map(|answer| answer.0).unwrap_or_default();
+        self.probe(context, module, std::mem::take(&mut plan.probes), || {});
         for symbol in std::mem::take(&mut plan.functions) {
             if let Some(pc) =
                 CString::new(symbol.as_str()).ok().and_then(|name| self.sanitizer.function_pc(module, &name))

@@ -18,6 +18,7 @@ mod launch;
 mod nvtx;
 mod origins;
 mod params;
+mod probes;
 mod resources;
 mod sanitizer;
 mod signatures;
@@ -45,6 +46,7 @@ struct Library {
     contexts: context::Contexts,
     kernels: Mutex<launch::Kernels>,
     graphs: Mutex<graph::Graphs>,
+    streams: probes::Streams,
     stacks: Mutex<stack::Stacks>,
     arrays: Mutex<copies::Arrays>,
     backings: Mutex<effects::Backings>,
@@ -83,6 +85,7 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
         contexts: Default::default(),
         kernels: Default::default(),
         graphs: Default::default(),
+        streams: Default::default(),
         stacks: Default::default(),
         arrays: Default::default(),
         backings: Default::default(),

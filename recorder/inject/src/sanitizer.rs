@@ -50,6 +50,9 @@ functions! {
     function_pc: c"sanitizerGetFunctionPcAndSize" fn(u64, *const c_char, *mut u64, *mut u64);
     barrier_count: c"sanitizerGetCudaBarrierCount" fn(u64, *mut u32);
     stream_handle: c"sanitizerGetStreamHandle" fn(u64, u64, *mut u64);
+    read_device: c"sanitizerMemcpyDeviceToHost" fn(*mut u8, u64, usize, u64);
+    write_device: c"sanitizerMemcpyHostToDeviceAsync" fn(u64, *const u8, usize, u64);
+    synchronize: c"sanitizerStreamSynchronize" fn(u64);
 }
 
 /// Calls one of the library's functions, and names it in the error.
@@ -90,10 +93,21 @@ impl Sanitizer {
 
     pub fn function_pc(&self, module: u64, symbol: &CStr) -> Option<u64> {
         let (mut pc, mut size) = (0, 0);
-        call!(self.function_pc(module, symbol.as_ptr(), &mut pc, &mut size))
-            .ok()
-            .map(|()| pc)
-            .filter(|&pc| pc != 0)
+        call!(self.function_pc(module, symbol.as_ptr(), &mut pc, &mut size)).ok()?;
+        (pc != 0).then_some(pc)
+    }
+
+    pub fn read_device(&self, address: u64, bytes: &mut [u8], stream: u64) -> Result<(), String> {
+        call!(self.read_device(bytes.as_mut_ptr(), address, bytes.len(), stream))
+    }
+
+    /// The bytes have been taken when it returns, but may not have arrived.
+    pub fn write_device(&self, address: u64, bytes: &[u8], stream: u64) -> Result<(), String> {
+        call!(self.write_device(address, bytes.as_ptr(), bytes.len(), stream))
+    }
+
+    pub fn synchronize(&self, stream: u64) -> Result<(), String> {
+        call!(self.synchronize(stream))
     }
 
     pub fn barrier_count(&self, function: u64) -> u32 {

@@ -10,6 +10,7 @@ pub mod rings;
 pub mod row;
 mod shared;
 pub mod socket;
+pub mod tag;
 
 pub use message::*;
 pub use shared::Shared;

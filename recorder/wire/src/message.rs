@@ -44,6 +44,10 @@ pub enum Message {
     Module { module: u64, cubin: Cubin },
     /// Asks for a [`Patches`] that suits this module's code.
     NeedPatches { module: u64 },
+    /// Asks for a list of [`ToProbe`]: the functions that need stand-ins before their module is patched.
+    NeedProbes { module: u64 },
+    /// A function's probes are in place.
+    Probed { module: u64, symbol: String },
     /// Asks for a [`RingSet`] for a new context.
     NeedRings { gpu: String, driver: Version },
     /// Announces the next kernel, counted from 0, and asks for its [`KernelPlan`].
@@ -55,7 +59,7 @@ pub enum Message {
 }
 
 /// Bytes that are copied in one piece.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cubin(pub Vec<u8>);
 
 impl Serialize for Cubin {
@@ -94,6 +98,19 @@ pub struct Patches {
     pub cubin: Vec<u8>,
     /// The Sanitizer's instruction ids that they serve. The one for id N is called `patch_N`.
     pub instructions: Vec<u32>,
+    /// Whether they can read the operands of probed instructions.
+    pub reads_operands: bool,
+}
+
+/// A function that is to get probes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToProbe {
+    /// Its name in the cubin.
+    pub symbol: String,
+    /// Its code as it was compiled.
+    pub code: Cubin,
+    /// Whether its operands are to be read. Some probes are needed only to keep it running.
+    pub reads_operands: bool,
 }
 
 /// Comes with the memory of a context's rings, if they could be made.
@@ -108,6 +125,8 @@ pub struct KernelPlan {
     pub params: Vec<(u32, u32)>,
     /// The module's separately compiled functions whose place is not known yet.
     pub functions: Vec<String>,
+    /// The kernel and the separately compiled functions, as far as they need probes and have none yet.
+    pub probes: Vec<ToProbe>,
     /// The module's variables, the first time that one of its kernels is planned.
     pub variables: Vec<Variable>,
 }

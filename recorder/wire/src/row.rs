@@ -6,7 +6,7 @@
 //! 1. two pieces of header;
 //! 2. if `LONG`, two more, for a second operand and for values that the header has no room for;
 //! 3. for each operand whose lanes are not evenly spaced, their offsets, or the steps that give them;
-//! 4. for a tensor load, the tensor map and the coordinates.
+//! 4. for a tensor copy, the tensor map and the coordinates.
 
 use warptrace_schema::{Kind, Named, flags};
 
@@ -98,6 +98,10 @@ layout! {
         SIZE: 5, 0, 32;
         /// In a long row, the multicast mask.
         PEERS: 5, 32, 16;
+        /// In an `EXACT` wgmma, the base offsets of its descriptors: 3 bits of A's, then B's.
+        BASE_OFFSETS: 5, 48, 6;
+        /// In an `EXACT` wgmma, 30 bits of A's descriptor and then of B's: leading offset, stride and swizzle.
+        LAYOUTS: 7, 0, 60;
         /// In a long row, the value.
         VALUE: 6, 0, 32;
         /// In a long row, the barrier.
@@ -137,6 +141,21 @@ layout! {
 
 const _: () = assert!(Kind::ALL.len() as u64 <= KIND.max() + 1);
 
+/// A row's kind. A number that names none gives `Unrecovered`.
+#[inline(always)]
+pub fn kind(row: &[Piece]) -> Kind {
+    const KINDS: [Kind; 1 << KIND.bits] = {
+        let mut kinds = [Kind::Unrecovered; 1 << KIND.bits];
+        let mut index = 0;
+        while index < Kind::ALL.len() {
+            kinds[index] = Kind::ALL[index].0;
+            index += 1;
+        }
+        kinds
+    };
+    KINDS[KIND.get(row) as usize]
+}
+
 /// How many pieces of offsets an operand has.
 #[inline(always)]
 pub fn offset_pieces(operand: &[Piece]) -> usize {
@@ -160,7 +179,7 @@ pub fn pieces(row: &[Piece]) -> usize {
     if LONG.get(row) == 0 {
         return short;
     }
-    let tensor = KIND.get(row) == Kind::TensorLoad as u64;
+    let tensor = kind(row).has_box();
     short + 2 + offset_pieces(&row[OPERAND2_PIECE..]) + if tensor { BOX_PIECES } else { 0 }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::file::FileEncoder;
 use super::{Error, Part, Result, Table, TraceWriter};
-use crate::{Event, Kind, PartInfo, Pattern, TensorBox};
+use crate::{Event, PartInfo, Pattern, TensorBox};
 
 impl TraceWriter {
     /// Writes file `number` of the events. The part's patterns and boxes must be numbered from 1; they
@@ -18,7 +18,7 @@ impl TraceWriter {
         part.patterns.iter().for_each(|pattern| _ = writer.add_pattern(pattern.offsets));
         part.boxes.iter().for_each(|tensor| _ = writer.add_box(tensor.clone()));
         for event in &part.events {
-            let value = event.value + if event.kind == Kind::TensorLoad { boxes } else { 0 };
+            let value = event.value + if event.kind.has_box() { boxes } else { 0 };
             writer.push(Event {
                 pattern: shift(event.pattern),
                 pattern2: shift(event.pattern2),

@@ -1,0 +1,165 @@
+//! The code that the Sanitizer library makes for one patched instruction:
+//!
+//! ```text
+//! NOP
+//! STL.128 [0xfffe00], R0       saves the registers that the patch may use
+//! ...
+//! MOV R6, <lower half>         the patch's arguments, from R4 on; these two are the instruction's address
+//! MOV R7, <upper half>
+//! ...
+//! CALL.ABS <patch>
+//! ...                          restores the registers
+//! <the instruction>
+//! JMP <the next instruction>
+//! ```
+
+use std::ops::Range;
+
+use super::SCHEDULING;
+use crate::instruction::{Instruction, NOP};
+use crate::{INSTRUCTION_BYTES, PROBED_ARCH};
+
+pub const STEP: u64 = INSTRUCTION_BYTES as u64;
+/// The library's trampolines have 30 to 90 instructions.
+const MAX_LENGTH: u64 = 1024;
+
+/// The low 16 bits of `JMP` to an absolute address, `MOV` of an immediate and `STL`, each with no guard.
+const JUMP: u32 = 0x794a;
+const MOVE_IMMEDIATE: u32 = 0x7802;
+const STORE_LOCAL: u32 = 0x7387;
+/// `MOV R0, R0` and `LDL R0, [0]`, with their scheduling bits. The load sets a scoreboard.
+const MOVE: u128 = 0x000f_ec00_0000_0f00_0000_0000_0000_7202;
+const LOAD_LOCAL: u128 = 0x000e_a600_0010_0800_0000_0000_ff00_7983;
+
+/// The registers of a patch's arguments: the instruction's address is its second, and an arrival's count its fifth.
+const ADDRESS_ARGUMENT: [u32; 2] = [6, 7];
+const COUNT_ARGUMENT: u32 = 11;
+
+const IMMEDIATE: u128 = 0xffff_ffff << 32;
+const WAIT_FOR_ALL: u128 = 0x3f << 116;
+const REUSE: u128 = 0xf << 122;
+
+/// Device memory that holds code, an instruction at a time.
+pub trait CodeMemory {
+    type Error;
+
+    fn read(&mut self, address: u64) -> Result<u128, Self::Error>;
+    fn write(&mut self, address: u64, instruction: u128) -> Result<(), Self::Error>;
+}
+
+/// An instruction to write, and where.
+pub type Edit = (u64, u128);
+
+pub struct Trampoline {
+    /// The address of the instruction that it serves.
+    site: u64,
+    pub start: u64,
+    instructions: Vec<Instruction>,
+}
+
+pub fn decode(word: u128) -> Instruction {
+    Instruction { word, arch: PROBED_ARCH }
+}
+
+/// An instruction as it is among other neighbours: it waits for every scoreboard, and keeps no register for the next.
+pub fn moved(word: u128) -> u128 {
+    word & !REUSE | WAIT_FOR_ALL
+}
+
+impl Instruction {
+    /// The immediate that it moves into this register.
+    fn sets(self, register: u32) -> Option<u32> {
+        (self.field(0, 16) == MOVE_IMMEDIATE && self.field(16, 8) == register).then(|| self.field(32, 32))
+    }
+
+    fn absolute_target(self) -> Option<u64> {
+        (self.field(0, 16) == JUMP).then(|| self.distance() as u64)
+    }
+
+    /// The registers that it stores to a fixed place in local memory, and that place.
+    fn saves(self) -> Option<(Range<u32>, u32)> {
+        let words = [0, 0, 0, 0, 1, 2, 4, 0][self.field(73, 3) as usize];
+        let first = self.field(32, 8);
+        let is_save = self.field(0, 16) == STORE_LOCAL && self.field(24, 8) == 255;
+        is_save.then(|| (first..first + words, self.field(40, 24)))
+    }
+}
+
+impl Trampoline {
+    /// That of the instruction at `site`, if the library has made one and it can be read.
+    pub fn of(site: u64, memory: &mut impl CodeMemory) -> Option<Trampoline> {
+        let start = decode(memory.read(site).ok()?).absolute_target()?;
+        let mut instructions = Vec::new();
+        for index in 0..MAX_LENGTH {
+            let instruction = decode(memory.read(start + index * STEP).ok()?);
+            instructions.push(instruction);
+            if instruction.absolute_target() == Some(site + STEP) {
+                return Some(Trampoline { site, start, instructions });
+            }
+        }
+        None
+    }
+
+    fn address(&self, index: usize) -> u64 {
+        self.start + index as u64 * STEP
+    }
+
+    /// The index of the instruction that is wanted, if there is just one.
+    fn only(&self, is_wanted: impl Fn(Instruction) -> bool) -> Option<usize> {
+        let mut found = (0..self.instructions.len()).filter(|&index| is_wanted(self.instructions[index]));
+        let first = found.next()?;
+        found.next().is_none().then_some(first)
+    }
+
+    /// The address of the instruction that is wanted, if there is just one.
+    pub fn find(&self, is_wanted: impl Fn(Instruction) -> bool) -> Option<u64> {
+        self.only(is_wanted).map(|index| self.address(index))
+    }
+
+    /// Puts `new` where the library has moved `old`.
+    pub fn replace(&self, old: u128, new: u128) -> Option<Edit> {
+        Some((self.find(|instruction| (instruction.word ^ old) & !SCHEDULING == 0)?, moved(new)))
+    }
+
+    /// Runs `word` before all else, in the slot that the library leaves empty.
+    pub fn start_with(&self, word: u128) -> Option<Edit> {
+        (self.instructions[0].word & !SCHEDULING == NOP).then(|| (self.start, moved(word)))
+    }
+
+    /// Its last instruction, with another target.
+    pub fn jump_to(&self, target: u64) -> u128 {
+        self.instructions[self.instructions.len() - 1].with_distance(target as i64)
+    }
+
+    /// Makes it lead on to `target`, and not to the next instruction.
+    pub fn end_at(&self, target: u64) -> Edit {
+        (self.address(self.instructions.len() - 1), self.jump_to(target))
+    }
+
+    /// Gives the patch `tag` for the upper half of its instruction's address.
+    pub fn tag(&self, tag: u32) -> Option<Edit> {
+        let [lower, upper] = ADDRESS_ARGUMENT;
+        let index = self.only(|instruction| instruction.sets(lower) == Some(self.site as u32))? + 1;
+        let instruction = self.instructions[index];
+        (instruction.sets(upper) == Some((self.site >> 32) as u32))
+            .then(|| (self.address(index), instruction.word & !IMMEDIATE | u128::from(tag) << 32))
+    }
+
+    /// Gives an mbarrier's patch the program's value of a general register, where it would get a count of 1.
+    pub fn pass_as_count(&self, register: u8) -> Option<[Edit; 2]> {
+        let index = self.only(|instruction| instruction.sets(COUNT_ARGUMENT) == Some(1))?;
+        let register = u32::from(register);
+        // A register that the trampoline has not saved is one that it leaves alone.
+        let mut saves = self.instructions[1..].iter().map_while(|instruction| instruction.saves());
+        let fetch = match saves.find(|(registers, _)| registers.contains(&register)) {
+            Some((registers, place)) => {
+                LOAD_LOCAL | u128::from(place + 4 * (register - registers.start)) << 40
+            }
+            None => MOVE | u128::from(register) << 32,
+        };
+        Some([
+            (self.address(index), moved(fetch | u128::from(COUNT_ARGUMENT) << 16)),
+            (self.address(index + 1), moved(self.instructions[index + 1].word)),
+        ])
+    }
+}
