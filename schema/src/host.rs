@@ -236,6 +236,10 @@ table! {
         dst_stream: u64,
         /// For a copy of a batch, its `CUmemcpySrcAccessOrder`: 1 in stream order, 2 during the call, 3 at any time. Older traces lack this column.
         source_order: u32 as Added,
+        /// As in `launches`. Older traces lack this column.
+        nvtx: String as Added,
+        /// As in `launches`. Older traces lack this column.
+        test: String as Added,
     }
 }
 
@@ -270,6 +274,10 @@ table! {
         element_size: u32,
         /// What each element is set to.
         value: u32,
+        /// As in `launches`. Older traces lack this column.
+        nvtx: String as Added,
+        /// As in `launches`. Older traces lack this column.
+        test: String as Added,
     }
 }
 

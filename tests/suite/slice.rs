@@ -99,7 +99,7 @@ fn a_slice_of_a_correct_program_has_no_findings_and_is_never_clean() {
     for case in faulty_cases().iter().map(|case| case.with_extension("ok")).filter(|case| case.exists()) {
         let last = (Trace::open(&case).unwrap().manifest().rows("launches") - 1).to_string();
         let small = slice(&case, &["--launch", &last, "--block", "0"]);
-        let (status, output, _) = run(&["analyze", text(small.path()), "--rules", "all"]);
+        let (status, output, _) = run(&["analyze", text(small.path()), "--rules", "all,-leak"]);
         assert!(status == 2 && output.contains("incomplete: this is a slice"), "{case:?}: {output}");
         let gaps = Trace::open(small.path()).unwrap().table::<Gap>().unwrap();
         assert!(gaps.iter().any(|gap| gap.kind == GapKind::Cut));

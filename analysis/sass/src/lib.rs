@@ -10,6 +10,7 @@
 
 mod between;
 mod bits;
+mod constants;
 mod effects;
 mod expr;
 mod flow;
@@ -27,6 +28,7 @@ mod wgmma;
 use std::sync::OnceLock;
 
 pub use between::{Blind, Step};
+pub use constants::ConstantRead;
 pub use expr::Expr;
 pub use inputs::Env;
 pub use op::{Op, Scope};

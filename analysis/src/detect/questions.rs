@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::overlaps::Contested;
 use super::summary::Summaries;
-use crate::rules::host::memory::Neighbourhood;
 use crate::trace::bytes::ByteSet;
+use crate::trace::host::Neighbourhood;
 use crate::trace::{Class, LaunchId, SiteId};
 
 /// What is wanted of one instruction in one launch.

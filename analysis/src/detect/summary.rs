@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::overlaps::Contested;
+use crate::order::host::dependent_launch::GridUse;
 use crate::trace::bytes::Span;
 use crate::trace::heap::HeapCall;
 use crate::trace::{Class, LaunchId, SiteId};
@@ -15,8 +16,6 @@ pub struct Extent {
     pub site: SiteId,
     pub class: Class,
     pub hull: Span,
-    /// Whether it only ever runs before `griddepcontrol.wait`.
-    pub early: bool,
     /// Whether it only ever loads what the same lanes then overwrite.
     pub in_place: bool,
 }
@@ -28,7 +27,6 @@ impl Extent {
             Ok(at) => {
                 let old = &mut all[at];
                 old.hull = old.hull.hull(self.hull);
-                old.early &= self.early;
                 old.in_place &= self.in_place;
             }
             Err(at) => all.insert(at, self),
@@ -37,7 +35,7 @@ impl Extent {
 
     /// Says only that a site is not in place after all.
     pub fn unmatched(site: SiteId) -> Self {
-        Self { site, class: Class::Read, hull: Span::NONE, early: true, in_place: false }
+        Self { site, class: Class::Read, hull: Span::NONE, in_place: false }
     }
 }
 
@@ -45,6 +43,7 @@ impl Extent {
 pub struct Summary {
     /// In the order of their sites.
     pub extents: Vec<Extent>,
+    pub grid: GridUse,
     /// As far as plain writes alone show.
     #[serde(skip)]
     pub contested: Contested,

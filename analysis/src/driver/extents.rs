@@ -2,7 +2,7 @@
 
 use crate::detect::overlaps::OverlapFinder;
 use crate::detect::summary::Extent;
-use crate::order::host::dependent_launch::EarlyParts;
+use crate::order::host::dependent_launch::{EarlyParts, GridUse};
 use crate::rules::Observations;
 use crate::rules::bounds::check_alignment;
 use crate::shortcuts::in_place_loads::{Loads, SuspendedLoads};
@@ -15,6 +15,7 @@ pub struct FileSummary {
     pub extents: Vec<Extent>,
     /// Of the plain writes.
     pub writes: OverlapFinder,
+    pub grid: GridUse,
     pub heap: Vec<HeapCall>,
 }
 
@@ -22,7 +23,7 @@ pub struct FileSummary {
 #[derive(Default)]
 pub struct Carried {
     pub loads: SuspendedLoads,
-    early: EarlyParts,
+    pub early: EarlyParts,
 }
 
 /// Keeps its memory from launch to launch.
@@ -60,7 +61,9 @@ impl SummaryBuilder {
         if slots.len() < chunk.program.site_limit() {
             *slots = vec![0; chunk.program.site_limit()];
         }
-        carried.early.follow(chunk);
+        if let Some(grid) = carried.early.follow(chunk) {
+            summary.grid.add(grid);
+        }
         for rows in chunk.warps() {
             let warp = (LaunchId::of(chunk.geometry.launch), chunk.geometry.cluster, rows.warp);
             if !rows.begins() {
@@ -73,11 +76,9 @@ impl SummaryBuilder {
                 };
                 let site = row.site();
                 let class = operand.class();
-                let early = carried.early.includes(&row);
-                let new = Extent { site, class, hull: Span::NONE, early, in_place: finds_in_place };
+                let new = Extent { site, class, hull: Span::NONE, in_place: finds_in_place };
                 let extent = extent_of(&mut summary.extents, slots, new);
                 extent.hull = extent.hull.hull(operand.footprint.hull(file));
-                extent.early &= early;
                 if let Footprint::Lanes(lanes) = operand.footprint {
                     check_alignment(chunk, rows.warp, site, (Space::Global, lanes), observations);
                     extent.in_place = extent.in_place

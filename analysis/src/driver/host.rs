@@ -1,34 +1,38 @@
-//! The host's work: launches, copies, memsets, allocations and the calls that order them.
+//! Runs the checks of the host's work: launches, copies, memsets, allocations and the calls that order them.
 
-use warptrace_schema::{ApiCall, Result};
+use std::collections::BTreeSet;
 
-use crate::detect::host as races;
+use warptrace_schema::Result;
+
+use super::scan::{Pass, files_of_launches, scan};
+use crate::Options;
+use crate::detect::host::{Detector, Footprints};
 use crate::detect::questions::{Details, Questions};
 use crate::detect::summary::Summaries;
-use crate::order::host::Order;
-use crate::rules::Observations;
-use crate::rules::host::{api, initial, memory};
+use crate::order::host::handover::{HandoverFinder, Handovers};
+use crate::order::host::order;
+use crate::rules::host::{api, initial, memory, races};
+use crate::rules::{
+    Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race,
+    uninitialised_global_read, use_after_free,
+};
 use crate::trace::Program;
-use crate::trace::host::Tables;
+use crate::trace::host::{Calls, Lifetimes, Tables};
+use crate::trace::{Chunk, LaunchId};
 
+/// What the host did. Loading it needs no events.
 pub struct Timeline {
     tables: Tables,
-    /// The outermost calls that failed, in order.
-    failures: Vec<ApiCall>,
-    /// One for each process.
-    orders: Vec<Order>,
+    calls: Calls,
+    lifetimes: Lifetimes,
 }
 
 impl Timeline {
     pub fn load(program: &Program) -> Result<Self> {
-        let (failures, tables) = rayon::join(
-            || program.trace.select(|call: &ApiCall| call.result != 0 && call.parent == 0),
-            || Tables::load(&program.trace, &program.launches),
-        );
-        let (tables, mut failures) = (tables?, failures?);
-        failures.sort_by_key(|call| (call.process, call.seq));
-        let orders = tables.processes().map(|items| Order::of(program, &tables, items)).collect();
-        Ok(Self { tables, failures, orders })
+        let (calls, tables) =
+            rayon::join(|| Calls::load(&program.trace), || Tables::load(&program.trace, &program.launches));
+        let tables = tables?;
+        Ok(Self { lifetimes: Lifetimes::of(&tables), calls: calls?, tables })
     }
 
     /// Whether the program copied or set any memory.
@@ -36,44 +40,91 @@ impl Timeline {
         !self.tables.memcpys.is_empty() || !self.tables.memsets.is_empty()
     }
 
-    /// Adds what the host's checks need to know of the launches, and makes those that need nothing.
-    pub fn ask(
-        &self,
-        rules: &crate::RuleSet,
-        program: &Program,
-        summaries: &Summaries,
-        questions: &mut Questions,
-        observations: &mut Observations,
-    ) {
-        for (items, order) in self.tables.processes().zip(&self.orders) {
-            memory::check(
-                rules,
-                program,
-                &self.tables,
-                &self.failures,
-                items,
-                summaries,
-                questions,
-                observations,
-            );
-            races::ask(rules, program, &self.tables, order, summaries, questions);
-        }
-        initial::ask(rules, program, summaries, questions);
-    }
-
+    /// Makes all the checks. `inspect` reads the launches again, to answer `questions` and those that these checks add.
     pub fn check(
         &self,
-        rules: &crate::RuleSet,
         program: &Program,
+        options: &Options,
         summaries: &Summaries,
-        details: &Details,
+        mut questions: Questions,
         observations: &mut Observations,
-    ) {
-        for (items, order) in self.tables.processes().zip(&self.orders) {
-            races::check(rules, program, &self.tables, order, summaries, details, observations);
-            initial::check(rules, program, &self.tables, items, summaries, details, observations);
-            observations.caveats.add(&order.caveats);
+        inspect: impl FnOnce(&Questions, &mut Observations) -> Result<Details>,
+    ) -> Result<()> {
+        let Self { tables, calls, lifetimes } = self;
+        let Options { rules, assumptions, .. } = options;
+        let wants = |any: &[&Rule]| any.iter().any(|rule| rules.contains(rule));
+        let wants_races = wants(&[&stream_race::RULE, &free_while_in_use::RULE]);
+        let wants_unwritten = wants(&[&uninitialised_global_read::RULE]);
+        let footprints = Footprints::new(program, tables, lifetimes, summaries);
+        let mut detectors = Vec::new();
+        if wants_races || wants_unwritten {
+            for positions in tables.processes() {
+                let memory = lifetimes.address_space();
+                let order = order(tables, calls, memory, &footprints, positions, &mut observations.caveats);
+                detectors.push(Detector::new(&footprints, order, assumptions));
+            }
         }
-        api::check(&self.failures, observations);
+
+        memory::count_unchecked_transfers(&footprints, calls, observations);
+        if wants(&[&out_of_bounds::RULE, &use_after_free::RULE]) {
+            memory::check_bounds(&footprints, calls, &mut questions, observations);
+        }
+        if wants_races {
+            detectors.iter().for_each(|detector| detector.ask(&mut questions));
+        }
+        if wants_unwritten {
+            initial::ask(&footprints, &mut questions);
+        }
+        let details = inspect(&questions, observations)?;
+
+        for detector in &detectors {
+            detector.count_unchecked_launches(&mut observations.caveats);
+            if wants_races {
+                let conflicts = detector.conflicts(&details);
+                let flag_users = if conflicts.is_empty() { Vec::new() } else { detector.flag_users() };
+                let handovers = handovers(program, summaries, flag_users)?;
+                let found = detector.races(conflicts, &handovers, &mut observations.caveats);
+                races::report(program, tables, &detector.order, &found, observations);
+            }
+            if wants_unwritten {
+                initial::check(&footprints, &detector.order, &details, assumptions, observations);
+            }
+        }
+        if wants(&[&leak::RULE]) {
+            memory::check_leaks(&footprints, assumptions, observations);
+        }
+        if wants(&[&api_error::RULE]) {
+            api::check(tables, &calls.failures, assumptions, observations);
+        }
+        Ok(())
     }
+}
+
+/// Reads some launches again, for their releases and acquires.
+struct HandoverPass(BTreeSet<LaunchId>);
+
+impl Pass for HandoverPass {
+    type Series = HandoverFinder;
+    type Scratch = ();
+    type Output = Handovers;
+
+    fn chunk(&self, finder: &mut HandoverFinder, (): &mut (), chunk: Chunk, handovers: &mut Handovers) {
+        let launch = LaunchId::of(chunk.geometry.launch);
+        if self.0.contains(&launch)
+            && let Some(handover) = finder.follow(chunk)
+        {
+            handovers.entry(launch).or_default().add(handover);
+        }
+    }
+}
+
+fn handovers(program: &Program, summaries: &Summaries, launches: Vec<LaunchId>) -> Result<Handovers> {
+    let files = files_of_launches(program, summaries, launches.iter().copied());
+    let mut handovers = Handovers::new();
+    scan(program, &files, &HandoverPass(launches.into_iter().collect()), |outputs| {
+        for (launch, part) in outputs.into_iter().flat_map(|(_, found)| found) {
+            handovers.entry(launch).or_default().add(part);
+        }
+    })?;
+    Ok(handovers)
 }

@@ -114,15 +114,23 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     );
     let timeline = timeline?;
     let (rest, found) = rest?;
-    let mut questions = questions(options, &rest);
+    let questions = questions(options, &rest);
     let new = rest.ids();
     summaries.append(rest);
     observations.merge(found);
 
-    timeline.ask(&options.rules, &program, &summaries, &mut questions, &mut observations);
-    let details = exact_footprints::run(&program, &summaries, &questions, &mut observations)?;
-    observations.merge(global_replay::run(&program, options, &summaries, new, &details)?);
-    timeline.check(&options.rules, &program, &summaries, &details, &mut observations);
+    timeline.check(
+        &program,
+        options,
+        &summaries,
+        questions,
+        &mut observations,
+        |questions, observations| {
+            let details = exact_footprints::run(&program, &summaries, questions, observations)?;
+            observations.merge(global_replay::run(&program, options, &summaries, new, &details)?);
+            Ok(details)
+        },
+    )?;
     report::assemble(&program, &options.rules, &summaries, timeline.moves_memory(), observations)
 }
 

@@ -88,6 +88,7 @@ impl Gathering<'_> {
         summary.files.push(file);
         summary.finished_clusters += finished_clusters;
         summary.events += events;
+        summary.grid.add(part.grid);
         part.extents.into_iter().for_each(|extent| extent.add_to(&mut summary.extents));
         if summary.files.len() == 1 && finished_clusters >= clusters(self.program.launch(launch)) {
             summary.contested = part.writes.into_contested();
@@ -138,8 +139,11 @@ pub fn run(program: &Program, options: &Options, launches: Range<u32>) -> Result
     gathering.settle(true);
     let mut summaries = gathering.summaries;
     let (open, carried): (_, Vec<_>) = series.into_iter().unzip();
-    for (launch, site) in carried.into_iter().flat_map(|carried| carried.loads.into_unmatched()) {
-        Extent::unmatched(site).add_to(&mut summaries.of_mut(launch).extents);
+    for Carried { loads, early } in carried {
+        for (launch, site) in loads.into_unmatched() {
+            Extent::unmatched(site).add_to(&mut summaries.of_mut(launch).extents);
+        }
+        early.into_unfinished().for_each(|(launch, grid)| summaries.of_mut(launch).grid.add(grid));
     }
     observations.merge(replay.finish(backlog, open, &summaries)?);
     count_caveats(program, &summaries, &mut observations);

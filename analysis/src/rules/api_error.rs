@@ -5,8 +5,9 @@ use crate::rules::{At, Diagnostic};
 rule! {
     /// A call that was to do or order work failed.
     ///
-    /// Queries do not count, nor do `cudaErrorNotReady`, `cudaErrorNotSupported` and running out of memory,
-    /// which libraries provoke and handle. After a fault on the GPU, only the first failure is reported.
+    /// The finding quotes the driver's own explanation, where library 13.5 passes one on. Queries, a lack of support
+    /// and running out of memory come under the assumption `failure-is-an-answer`. After a fault on the GPU, only
+    /// the first failure is reported.
     ///
     /// Faulty:
     ///
@@ -23,7 +24,14 @@ rule! {
     "api-error": Memory, Error, default = true
 }
 
-pub(crate) fn diagnostic(at: At, call: &str, status: u32) -> Diagnostic {
+/// `messages` are the driver's.
+pub(crate) fn diagnostic<'a>(
+    at: At,
+    call: &str,
+    status: u32,
+    is_fault: bool,
+    messages: impl Iterator<Item = &'a str>,
+) -> Diagnostic {
     let meaning = match status {
         1 => " (an invalid value)",
         9 => " (an invalid launch configuration)",
@@ -37,9 +45,14 @@ pub(crate) fn diagnostic(at: At, call: &str, status: u32) -> Diagnostic {
         719 => " (a kernel failed)",
         _ => "",
     };
-    Diagnostic::new(
-        format!("{call} failed with error {status}{meaning}"),
-        "check the call's arguments, and its result",
-    )
-    .mark(at, "called here")
+    let (label, help) = match status {
+        710 => ("reported here", "an earlier kernel failed an assert, whose message the program has printed"),
+        _ if is_fault => {
+            ("reported here", "this call is not the cause: look at the kernels that were running")
+        }
+        _ => ("called here", "check the call's arguments, and its result"),
+    };
+    let diagnostic =
+        Diagnostic::new(format!("{call} failed with error {status}{meaning}"), help).mark(at, label);
+    messages.fold(diagnostic, |diagnostic, message| diagnostic.note(format!("the driver says: {message}")))
 }

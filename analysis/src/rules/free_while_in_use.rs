@@ -5,7 +5,10 @@ use crate::rules::Diagnostic;
 use crate::trace::bytes::Span;
 
 rule! {
-    /// Stream-ordered memory is freed while work on another stream may still be using it.
+    /// Memory is freed or unmapped while work that nothing orders with that may still be using it.
+    ///
+    /// `cudaFreeAsync` is ordered only on its own stream. `cuMemUnmap` waits for nothing, nor does `cudaFree` of a
+    /// pool's memory.
     ///
     /// Faulty:
     ///
@@ -26,10 +29,14 @@ rule! {
 }
 
 pub(crate) fn diagnostic(free: &Side, user: &Side, bytes: Span) -> Diagnostic {
-    let help = format!(
-        "record an event on {} after {}, and have {} wait for it before the free",
-        user.stream, user.what, free.stream
-    );
+    let help = match &free.stream {
+        Some(stream) => format!(
+            "record an event on {} after {}, and have {stream} wait for it before the free",
+            user.stream(),
+            user.what
+        ),
+        None => format!("synchronise {} before this call, which need not wait for it", user.stream()),
+    };
     user.mark(
         free.mark(Diagnostic::new(format!("this memory can be freed while {} is using it", user.what), help)),
     )

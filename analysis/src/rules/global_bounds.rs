@@ -1,9 +1,10 @@
 //! Judges a kernel's access to global memory that lies outside the host's live allocations.
 
-use super::host::memory::Neighbourhood;
+use super::host::memory::report_stray;
 use super::{DedupKey, Observations, Who, out_of_bounds, use_after_free};
 use crate::trace::bytes::Span;
 use crate::trace::heap::{Heap, Verdict};
+use crate::trace::host::Neighbourhood;
 use crate::trace::unchecked::UNKNOWN_MEMORY;
 use crate::trace::{At, Chunk, Footprint, Lanes, LaunchId, Operand, Row, WarpId};
 
@@ -77,7 +78,7 @@ pub fn check(stray: Stray, around: &Neighbourhood, heap: &Heap, observations: &m
                     out_of_bounds::global(site, actor(), bytes, Some((block.span, block.made.into())))
                 });
             }
-            Verdict::Elsewhere if around.report(site, origin, bytes, actor, observations) => return,
+            Verdict::Elsewhere if report_stray(around, site, origin, bytes, actor, observations) => return,
             Verdict::Elsewhere => is_unknown = true,
         }
     }

@@ -37,7 +37,6 @@ impl DedupKey {
     }
 
     /// For a bad pointer, which the caller may be the cause of: the call that does the work, and the free or allocation.
-    #[allow(dead_code)]
     pub fn called_from(self, calls: [u32; 2]) -> Self {
         Self { calls, ..self }
     }

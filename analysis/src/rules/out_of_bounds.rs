@@ -30,7 +30,10 @@ pub(crate) type Actor = (String, Option<Who>);
 
 pub(crate) fn global(at: At, (label, who): Actor, stray: Span, nearest: Option<(Span, At)>) -> Diagnostic {
     let place = match nearest {
-        Some((span, _)) if stray.start >= span.end => {
+        Some((span, _)) if stray.start == span.end => {
+            format!("just past the end of an allocation of {} bytes", span.len())
+        }
+        Some((span, _)) if stray.start > span.end => {
             format!("{} bytes past the end of an allocation of {}", stray.start - span.end, span.len())
         }
         Some((span, _)) => {

@@ -9,7 +9,8 @@ rule! {
     ///
     /// Streams are ordered by events, by the host's waits, and by the legacy default stream unless they are
     /// non-blocking. A graph's nodes are ordered by its edges. A blocking copy from pageable memory can return
-    /// before its data has arrived.
+    /// before its data has arrived, and a dependent launch is ordered only from its `griddepcontrol.wait` on.
+    /// `docs/streams.md` has the whole model.
     ///
     /// Faulty:
     ///
@@ -32,38 +33,87 @@ rule! {
 /// One of the two pieces of work.
 pub(crate) struct Side {
     pub what: String,
-    pub stream: String,
-    /// The call that launched its graph, if it is a node.
-    pub graph_launch: Option<u64>,
+    /// Nothing if the calling thread does it.
+    pub stream: Option<String>,
+    pub is_in_graph: bool,
     pub work: Work,
     pub stack: u32,
     /// Its instruction, if it is a launch.
     pub site: Option<SiteId>,
+    /// For a launch with no instruction, what it reaches the bytes through.
+    pub through: Option<&'static str>,
     pub writes: bool,
 }
 
+/// Why the second piece of work is not behind the first.
+pub(crate) enum Cause {
+    NoWait,
+    NoEdge,
+    /// It is a dependent launch of the first's stream, or of another.
+    StartsEarly,
+    StartsEarlyElsewhere,
+    SameBatch,
+    SourceOrder,
+    /// The first is a blocking copy from pageable memory.
+    Staged,
+}
+
 impl Side {
-    pub fn mark(&self, diagnostic: Diagnostic) -> Diagnostic {
-        let (verb, what) = (if self.writes { "written" } else { "read" }, &self.what);
-        let graph = if self.graph_launch.is_some() { "in a graph " } else { "" };
-        let instruction = self.site.map(|site| (At::Site(site), format!("{verb} by {what}")));
-        let call = (At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream));
-        instruction.into_iter().chain([call]).fold(diagnostic, |diagnostic, (at, label)| {
-            diagnostic.mark(at, label).with(|mark| mark.work = Some(self.work))
-        })
+    pub fn stream(&self) -> &str {
+        self.stream.as_deref().unwrap_or("the host")
+    }
+
+    pub fn mark(&self, mut diagnostic: Diagnostic) -> Diagnostic {
+        let what = &self.what;
+        if let Some(site) = self.site {
+            let verb = if self.writes { "written" } else { "read" };
+            diagnostic =
+                diagnostic.mark(site, format!("{verb} by {what}")).with(|mark| mark.work = Some(self.work));
+        }
+        let graph = if self.is_in_graph { "in a graph " } else { "" };
+        diagnostic = diagnostic
+            .mark(At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream()))
+            .with(|mark| mark.work = Some(self.work));
+        match self.through {
+            Some(through) => {
+                diagnostic.note(format!("{what} reaches these bytes through {through}, all of which counts"))
+            }
+            None => diagnostic,
+        }
     }
 }
 
-pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, starts_early: bool) -> Diagnostic {
-    let help = if starts_early {
-        "it is launched with programmatic serialisation: call cudaGridDependencySynchronize before this access".into()
-    } else if first.graph_launch.is_some() && first.graph_launch == second.graph_launch {
-        format!("add an edge between {} and {}", first.what, second.what)
-    } else {
-        format!(
-            "record an event on {} after {}, and have {} wait for it",
-            first.stream, first.what, second.stream
-        )
+pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, cause: Cause) -> Diagnostic {
+    let wait = format!(
+        "record an event on {} after {}, and have {} wait for it",
+        first.stream(),
+        first.what,
+        second.stream()
+    );
+    let help = match cause {
+        Cause::NoWait | Cause::Staged => wait,
+        Cause::NoEdge => format!("add an edge between {} and {}", first.what, second.what),
+        Cause::StartsEarly => "call cudaGridDependencySynchronize before this access".into(),
+        Cause::StartsEarlyElsewhere => {
+            format!(
+                "call cudaGridDependencySynchronize before this access or, if it depends on another kernel, {wait}"
+            )
+        }
+        Cause::SameBatch => "put the two copies in separate batches".into(),
+        Cause::SourceOrder => "give the copy cudaMemcpySrcAccessOrderStream".into(),
+    };
+    let reason = match cause {
+        Cause::NoWait | Cause::NoEdge => None,
+        Cause::StartsEarly | Cause::StartsEarlyElsewhere => Some(format!(
+            "{} may start once the kernel before it has triggered, and so before any kernel that this one has not waited for",
+            second.what
+        )),
+        Cause::SameBatch => Some("the copies of a batch run in no order".into()),
+        Cause::SourceOrder => Some("the batch lets this copy read its source out of stream order".into()),
+        Cause::Staged => Some(
+            "a blocking copy from pageable memory returns once its data is staged, not once it has arrived"
+                .into(),
+        ),
     };
     let verb = |side: &Side| if side.writes { "writes" } else { "reads" };
     let message = format!(
@@ -73,9 +123,7 @@ pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, starts_early:
         first.what,
         verb(first)
     );
-    first.mark(second.mark(Diagnostic::new(message, help))).touching(bytes.start).note(format!(
-        "{} bytes at {:#x}, at least",
-        bytes.len(),
-        bytes.start
-    ))
+    let diagnostic = first.mark(second.mark(Diagnostic::new(message, help))).touching(bytes.start);
+    let diagnostic = diagnostic.note(format!("{} bytes at {:#x}, at least", bytes.len(), bytes.start));
+    reason.into_iter().fold(diagnostic, Diagnostic::note)
 }

@@ -7,6 +7,8 @@ use crate::trace::bytes::Span;
 rule! {
     /// A kernel reads device memory that nothing has written since it was allocated.
     ///
+    /// A copy of such bytes within the device is unwritten too.
+    ///
     /// It is not on by default, because correct code often reads padding that it then ignores.
     ///
     /// Faulty:

@@ -53,6 +53,13 @@ impl<'a> Chunk<'a> {
         Row { program, file, geometry, rank, index, event: file.event(index) }
     }
 
+    /// How many threads exit in it.
+    pub(crate) fn exits(self) -> u64 {
+        let events = self.file.events();
+        let rows = events.kind[self.range()].iter().zip(&events.mask[self.range()]);
+        rows.filter(|(kind, _)| **kind == Kind::BlockExit).map(|(_, mask)| u64::from(mask.count_ones())).sum()
+    }
+
     /// Whether any row has a place in time among the other warps' rows.
     pub(crate) fn has_turns(self) -> bool {
         self.file.turns(self.range()).any(|turn| turn != 0)

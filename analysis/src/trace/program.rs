@@ -42,6 +42,8 @@ pub struct Kernel {
     pub name: String,
     /// The handle of its module.
     pub module: u64,
+    /// Whether it can be launched, as opposed to called.
+    pub entry: bool,
     /// The SM version that it was compiled for.
     pub arch: u32,
     /// Its machine code.
@@ -126,7 +128,16 @@ impl Program {
             let code = Code::new(&row.code, row.arch);
             let features = KernelFeatures::of(&code, library, blind);
             let name = row.name.clone();
-            Kernel { id: row.id, name, module: row.module, arch: row.arch, code, blind, features }
+            Kernel {
+                id: row.id,
+                name,
+                module: row.module,
+                entry: row.entry,
+                arch: row.arch,
+                code,
+                blind,
+                features,
+            }
         }));
         for (row, position) in rows.iter().zip(known..) {
             self.kernel_positions.insert(row.id, position as u32);

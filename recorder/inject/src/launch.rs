@@ -40,7 +40,7 @@ impl Kernels {
 }
 
 /// pytest keeps the running test's id in a variable, followed by the stage that it is in.
-fn running_test() -> String {
+pub fn running_test() -> String {
     let test = std::env::var_os("PYTEST_CURRENT_TEST").unwrap_or_default().to_string_lossy().into_owned();
     test.rsplit_once(" (").map_or("", |(id, _)| id).into()
 }

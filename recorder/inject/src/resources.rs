@@ -3,8 +3,9 @@
 use warptrace_schema::{Allocation, Direction, HostEvent, HostKind, Memcpy, Memset};
 use warptrace_wire::Message;
 
+use crate::launch::running_test;
 use crate::thread::{Errand, Thread};
-use crate::{Library, sys};
+use crate::{Library, nvtx, sys};
 
 impl Library {
     /// A callback that has become a row. Only the call that caused it knows some of its columns.
@@ -50,7 +51,14 @@ impl Library {
 
     pub fn copy(&self, thread: &Thread, copy: Memcpy) {
         let (seq, call, stack) = self.origin(thread);
-        self.channel.send(&Message::Memcpy(Memcpy { seq, call, stack, ..copy }));
+        self.channel.send(&Message::Memcpy(Memcpy {
+            seq,
+            call,
+            stack,
+            nvtx: nvtx::path(),
+            test: running_test(),
+            ..copy
+        }));
     }
 
     /// `node` is 0 for a copy that is not from a graph.
@@ -104,6 +112,8 @@ impl Library {
             pitch,
             element_size,
             value,
+            nvtx: nvtx::path(),
+            test: running_test(),
         }));
     }
 }

@@ -1,10 +1,91 @@
 //! Assumptions about the host's work.
 
 assumptions! {
+    /// What one host thread has waited for, the others know of in their later calls.
+    ///
+    /// Needed by: programs whose threads hand work to each other through locks and queues, which are not recorded.
+    ///
+    /// Can hide: a race with a thread that never hears of the wait, and only happened to call later.
+    HOST_THREADS_IN_ORDER = "host-threads-in-order",
+
     /// A host function tells the host how far its stream has come.
     ///
     /// Needed by: programs that wake a host thread from a callback, which is not recorded.
     ///
     /// Can hide: a race with work that the host submits later without waiting.
     HOST_FUNCTIONS_SIGNAL = "host-functions-signal",
+
+    /// `cudaFree` and `cudaFreeHost` wait for all the context's work, unless the memory is a pool's.
+    ///
+    /// Needed by: programs that free a buffer right after its last launch. The driver does wait, but its manual says only
+    /// that it may.
+    ///
+    /// Can hide: a race that appears when the free is moved, or is replaced by a caching allocator's.
+    FREE_SYNCHRONISES = "free-synchronises",
+
+    /// An asynchronous copy into pageable memory is over when its call returns.
+    ///
+    /// Needed by: programs that use `cudaMemcpyAsync` on memory from `malloc`. The driver does wait, but its manual says
+    /// only that it may.
+    ///
+    /// Can hide: a race that appears when the buffer is pinned.
+    PAGEABLE_DOWNLOAD_BLOCKS = "pageable-download-blocks",
+
+    /// A kernel or stream that acquires a flag has seen the latest signal that another stream sent through it.
+    ///
+    /// Needed by: kernels that wait for a copy, a stream or another kernel, since the values that they load are not
+    /// recorded. Only what comes before the release and after the acquire is ordered.
+    ///
+    /// Can hide: a wait for the wrong value, or an atomic that is no wait at all.
+    FLAG_BETWEEN_LAUNCHES = "flag-between-launches",
+
+    /// A warp with no `griddepcontrol.wait` of its own is behind another's once it has passed an mbarrier or a named barrier.
+    ///
+    /// Needed by: warp-specialised kernels, in which only the producer waits for the previous kernel.
+    ///
+    /// Can hide: an access behind a barrier that the waiting warp had arrived at before its wait.
+    GRID_WAIT_BY_ANOTHER_WARP = "grid-wait-by-another-warp",
+
+    /// A scalar that a stream wrote before it began a capture has landed when another stream overwrites it afterwards.
+    ///
+    /// Needed by: code that sets a graph's seed or counter on the capturing stream, and again on the stream of each replay.
+    /// Nothing orders the two writes but the time that capture and instantiation take.
+    ///
+    /// Can hide: the first write landing last, behind long work on the capturing stream.
+    SCALAR_SET_BEFORE_CAPTURE = "scalar-set-before-capture",
+
+    /// A kernel that has texture objects among its parameters uses no others.
+    ///
+    /// Needed by: programs that fill one texture while a kernel reads another.
+    ///
+    /// Can hide: a race on a texture whose handle the kernel loads from memory.
+    TEXTURES_ARE_PARAMETERS = "textures-are-parameters",
+
+    /// A query that fails, and a call that finds no memory or no support, gives an answer that the program handles.
+    ///
+    /// Needed by: libraries that find out what works by trying it, and allocators that try again when memory is short.
+    ///
+    /// Can hide: such a failure that the program ignores.
+    FAILURE_IS_AN_ANSWER = "failure-is-an-answer",
+
+    /// A program that exits with an error need not free its memory.
+    ///
+    /// Needed by: programs that stop at their first failure.
+    ///
+    /// Can hide: a leak that a successful run has too.
+    FAILED_RUN_MAY_LEAK = "failed-run-may-leak",
+
+    /// A launch that the filters left out has initialised all memory.
+    ///
+    /// Needed by: checks of one kernel whose inputs others write.
+    ///
+    /// Can hide: a read of memory that those others do not write either.
+    FILTERED_LAUNCH_INITIALISES = "filtered-launch-initialises",
+
+    /// A byte that another thread of the same launch writes is written before it is read.
+    ///
+    /// Needed by: kernels whose threads pass data through global memory. If nothing orders the two, that is a race.
+    ///
+    /// Can hide: a read that a barrier puts before the first write.
+    LAUNCH_INITIALISES_ITSELF = "launch-initialises-itself",
 }

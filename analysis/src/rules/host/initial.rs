@@ -1,96 +1,175 @@
 //! Reads of global memory that nothing has written.
 //!
-//! Only device and pool memory starts out unwritten. Whatever was asked for earlier counts as done, and
-//! so does a write by another thread of the same launch: if it is not ordered, that is a race. A launch
-//! whose writes are not all recorded may have written anything.
+//! Only device and pool memory starts out unwritten, and a copy of unwritten bytes is unwritten too. Work counts as done in
+//! an order that agrees with happens-before: if a write is not ordered before a read, that is a race. A launch with writes
+//! that leave no row may have written anything, and is unchecked for that.
 
 use warptrace_schema::Memory;
 
+use crate::detect::host::Footprints;
 use crate::detect::questions::{Details, Questions};
-use crate::detect::summary::Summaries;
+use crate::order::assumptions::{AssumptionSet, FILTERED_LAUNCH_INITIALISES, LAUNCH_INITIALISES_ITSELF};
+use crate::order::host::{Order, Part, Work};
 use crate::rules::uninitialised_global_read::{RULE, diagnostic};
 use crate::rules::{At, DedupKey, Observations, Origin};
-use crate::trace::LaunchId;
-use crate::trace::Program;
 use crate::trace::bytes::{ByteMap, ByteSet, Span};
-use crate::trace::host::{Item, Row, Tables};
+use crate::trace::host::{Lifetime, Row};
+use crate::trace::{LaunchId, unchecked};
 
-pub fn ask(rules: &crate::RuleSet, _program: &Program, summaries: &Summaries, questions: &mut Questions) {
-    for (summary, launch) in
-        summaries.launches.iter().zip((0..).map(LaunchId)).filter(|_| rules.contains(&RULE))
-    {
-        for extent in &summary.extents {
+pub fn ask(footprints: &Footprints, questions: &mut Questions) {
+    for launch in (0..footprints.program.launches.len()).map(LaunchId::at) {
+        for extent in footprints.extents(launch) {
             let question = questions.about(launch, extent.site);
-            (question.overlap, question.first_reads) = (true, true);
+            question.overlap = true;
+            question.first_reads = true;
             question.bytes |= extent.class.writes();
         }
     }
 }
 
+/// A byte that nothing has written.
+#[derive(Clone, Copy)]
+struct Unwritten {
+    /// The stack of its allocation.
+    made: u32,
+    /// The position from which it has been so.
+    since: usize,
+}
+
+struct Checker<'a> {
+    footprints: &'a Footprints<'a>,
+    assumptions: &'a AssumptionSet,
+    observations: &'a mut Observations,
+    unwritten: ByteMap<Unwritten>,
+    /// The position of the latest launch that the filters left out.
+    filtered: Option<usize>,
+}
+
 pub fn check(
-    rules: &crate::RuleSet,
-    program: &Program,
-    tables: &Tables,
-    items: &[Item],
-    summaries: &Summaries,
+    footprints: &Footprints,
+    order: &Order,
     details: &Details,
+    assumptions: &AssumptionSet,
     observations: &mut Observations,
 ) {
-    // Each unwritten byte, with the stack of its allocation.
-    let mut unwritten = ByteMap::<u32>::default();
-    for &item in items.iter().filter(|_| rules.contains(&RULE)) {
-        match item.row {
+    let Some(process) = order.steps.first().map(|work| work.item.process) else { return };
+    let mut checker =
+        Checker { footprints, assumptions, observations, unwritten: ByteMap::default(), filtered: None };
+    // Allocations on no stream are no steps.
+    let is_immediate = |lifetime: &&Lifetime| {
+        let item = &footprints.tables.items[lifetime.made];
+        item.process == process && item.stream == 0
+    };
+    let mut immediate = footprints.lifetimes.all().iter().filter(is_immediate).peekable();
+    for work in order.steps.iter().filter(|work| matches!(work.part, Part::Whole | Part::Destination)) {
+        while let Some(lifetime) = immediate.next_if(|lifetime| lifetime.live_from <= work.position) {
+            // What is written through one mapping is not followed to the others.
+            let memory = if footprints.is_aliased(lifetime) { Memory::Mapped } else { lifetime.memory };
+            checker.allocate(memory, lifetime.bytes, lifetime.made);
+        }
+        match work.item.row {
+            Row::Launch(index) => checker.launch(work, LaunchId::at(index), details),
             Row::Allocation(index) => {
-                let allocation = &tables.allocations[index];
-                let span = Span::new(allocation.address, allocation.size);
-                match (allocation.freed, allocation.memory) {
-                    (false, Memory::Device | Memory::Pool) => unwritten.set(span, item.stack),
-                    _ => unwritten.clear(span),
+                let row = &footprints.tables.allocations[index];
+                if row.freed {
+                    footprints
+                        .lifetimes
+                        .ended_by(work.position)
+                        .for_each(|ended| checker.unwritten.clear(ended.bytes));
+                } else {
+                    checker.allocate(row.memory, Span::new(row.address, row.size), work.position);
                 }
             }
-            Row::Launch(index) => {
-                let (launch, summary) = (&program.launches[index], &summaries.launches[index]);
-                if !launch.recorded || program.kernel_of(launch).features.unseen_stores {
-                    unwritten = ByteMap::default();
-                }
-                let Some(answer) = details.get(&LaunchId::of(launch)) else { continue };
-                let writes = |stores_only: bool| {
-                    let sites = summary.extents.iter().filter(move |extent| {
-                        extent.class.writes()
-                            && !(stores_only && answer.first_reads.contains_key(&extent.site))
-                    });
-                    sites
-                        .filter(move |extent| !stores_only || extent.class.is_strong())
-                        .filter_map(|extent| answer.bytes.get(&extent.site))
-                        .flat_map(ByteSet::spans)
-                        .copied()
+            Row::Memcpy(_) | Row::Memset(_) | Row::Event(_) => checker.transfer(work, details),
+        }
+    }
+}
+
+impl Checker<'_> {
+    fn allocate(&mut self, memory: Memory, bytes: Span, position: usize) {
+        if matches!(memory, Memory::Device | Memory::Pool) {
+            self.unwritten.set(
+                bytes,
+                Unwritten { made: self.footprints.tables.items[position].stack, since: position },
+            );
+        } else {
+            self.unwritten.clear(bytes);
+        }
+    }
+
+    fn transfer(&mut self, work: &Work, details: &Details) {
+        let tables = self.footprints.tables;
+        if tables.has_unknown_bytes(work.item.row) {
+            self.unwritten = ByteMap::default();
+        }
+        let mut carried = Vec::new();
+        if let [source, destination] = tables.operands(work.item.row)[..] {
+            for (from, to) in source.rows().zip(destination.rows()) {
+                let moved = |(part, state): (Span, _)| {
+                    (Span::new(to.start.saturating_add(part.start - from.start), part.len()), state)
                 };
-                // Strong stores are contested with no strong access, so they are excused by name.
-                let excused: ByteSet =
-                    writes(true).chain(answer.contested.all.spans().iter().copied()).collect();
-                for (&site, reads) in &answer.first_reads {
-                    let mut suspects = reads.spans().iter().flat_map(|&span| unwritten.within(span));
-                    if let Some((span, made)) =
-                        suspects.find_map(|(span, made)| Some((excused.outside(span).next()?, made)))
-                    {
-                        observations.add(
-                            DedupKey::new(&RULE, site, site),
-                            Origin::Launch(LaunchId::of(launch)),
-                            || diagnostic(site, span, At::Stack(made)),
-                        );
-                    }
-                }
-                writes(false).for_each(|span| unwritten.clear(span));
-            }
-            _ => {
-                for rows in tables.operands(item.row).into_iter().filter(|rows| rows.class.writes()) {
-                    let slices_unknown = matches!(item.row, Row::Memcpy(index) if tables.memcpys[index].depth > rows.steps[1].0);
-                    if slices_unknown {
-                        unwritten = ByteMap::default();
-                    }
-                    rows.spans().into_iter().for_each(|span| unwritten.clear(span));
-                }
+                carried.extend(self.unwritten.within(from).map(moved));
             }
         }
+        for written in self.footprints.exact(work, details).into_iter().filter(|own| own.class.writes()) {
+            self.unwritten.clear(written.bytes);
+        }
+        // The CPU may write what has been copied to the host.
+        if tables.on_device(work.item.row) == [true; 2] {
+            carried.into_iter().for_each(|(bytes, state)| self.unwritten.set(bytes, state));
+        }
+    }
+
+    fn launch(&mut self, work: &Work, id: LaunchId, details: &Details) {
+        let program = self.footprints.program;
+        let launch = &program.launches[id.index()];
+        if !launch.recorded {
+            self.filtered = Some(work.position);
+            return;
+        } else if program.kernel_of(launch).features.unseen_stores {
+            self.unwritten = ByteMap::default();
+        }
+        let textures = self.footprints.resources.textures(launch, work.position);
+        let may_read_unwritten =
+            textures.iter().any(|(bytes, _)| self.unwritten.within(*bytes).next().is_some());
+        self.observations.caveats.unchecked(&unchecked::UNINITIALISED_TEXTURE, id, may_read_unwritten.into());
+
+        let Some(answer) = details.get(&id) else { return };
+        let writers = self.footprints.extents(id).iter().filter(|extent| extent.class.writes());
+        let bytes_of = |site| answer.bytes.get(site).map_or(&[][..], ByteSet::spans).iter().copied();
+        // Two strong accesses contest nothing, so the bytes of strong stores are added. An atomic reads first.
+        let strong_stores = writers
+            .clone()
+            .filter(|extent| extent.class.is_strong() && !answer.first_reads.contains_key(&extent.site));
+        let by_others: ByteSet = strong_stores
+            .flat_map(|extent| bytes_of(&extent.site))
+            .chain(answer.contested.all.spans().iter().copied())
+            .collect();
+        for (&site, reads) in &answer.first_reads {
+            let mut assumed = None;
+            let mut suspects = reads.spans().iter().flat_map(|&span| self.unwritten.within(span));
+            let found = suspects.find_map(|(bytes, state)| {
+                if self.assumptions.contains(&FILTERED_LAUNCH_INITIALISES)
+                    && self.filtered > Some(state.since)
+                {
+                    assumed = Some(&FILTERED_LAUNCH_INITIALISES);
+                    return None;
+                } else if !self.assumptions.contains(&LAUNCH_INITIALISES_ITSELF) {
+                    return Some((bytes, state));
+                }
+                assumed = Some(&LAUNCH_INITIALISES_ITSELF);
+                Some((by_others.outside(bytes).next()?, state))
+            });
+            match (found, assumed) {
+                (Some((bytes, state)), _) => {
+                    let key = DedupKey::new(&RULE, site, site).called_from([work.item.stack, 0]);
+                    self.observations
+                        .add(key, Origin::Launch(id), || diagnostic(site, bytes, At::Stack(state.made)))
+                }
+                (None, Some(assumption)) => self.observations.caveats.assumed(assumption, site, 1),
+                (None, None) => {}
+            }
+        }
+        writers.flat_map(|extent| bytes_of(&extent.site)).for_each(|bytes| self.unwritten.clear(bytes));
     }
 }

@@ -1,5 +1,6 @@
-//! The checks of the host's work that need no order: memory and failed calls.
+//! The rules about the host's work.
 
 pub mod api;
 pub mod initial;
 pub mod memory;
+pub mod races;

@@ -1,8 +1,23 @@
 //! The host's tables, with their rows in the order in which things were asked for.
 
-pub(crate) mod pitched;
+pub(crate) mod calls;
+mod ids;
+mod lifetimes;
+mod neighbourhood;
+mod pitched;
+mod resources;
 
+use std::ops::Range;
+
+pub(crate) use calls::Calls;
+pub use ids::*;
+pub use lifetimes::{AddressSpace, End, Lifetime, Lifetimes};
+pub(crate) use neighbourhood::{Neighbourhood, Stray};
+pub use pitched::Pitched;
+pub(crate) use resources::{Resources, Through};
 use warptrace_schema::{Allocation, GraphEdge, HostEvent, Launch, Memcpy, Memset, Result, Trace};
+
+use super::LaunchId;
 
 /// A position in one of the tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +46,11 @@ impl Item {
     /// Its place in the order.
     pub fn when(&self) -> (u32, u64) {
         (self.process, self.seq)
+    }
+
+    /// Its launch, if it is one.
+    pub fn launch(&self) -> Option<LaunchId> {
+        if let Row::Launch(index) = self.row { Some(LaunchId::at(index)) } else { None }
     }
 }
 
@@ -71,7 +91,14 @@ impl Tables {
         Ok(tables)
     }
 
-    pub fn processes(&self) -> impl Iterator<Item = &[Item]> {
-        self.items.chunk_by(|a, b| a.process == b.process)
+    /// The positions in `items` of each process's rows.
+    pub fn processes(&self) -> impl Iterator<Item = Range<usize>> {
+        let processes = self.items.chunk_by(|a, b| a.process == b.process);
+        processes.scan(0, |end, items| Some(std::mem::replace(end, *end + items.len())..*end))
+    }
+
+    /// An item's row of `host_events`, if it is one.
+    pub fn event(&self, item: &Item) -> Option<&HostEvent> {
+        if let Row::Event(index) = item.row { Some(&self.events[index]) } else { None }
     }
 }

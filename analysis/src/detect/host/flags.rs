@@ -1,0 +1,268 @@
+//! Order between launches through a word in memory, as between blocks: by a release and an acquire.
+//!
+//! A *signal* is a kernel's atomic or volatile write, a stream's write, or a copy or memset of one word. A *waiter* is a
+//! kernel that acquires such a word, or a stream's wait. Loaded values are not recorded, so each waiter is *linked* to the
+//! signals that were submitted since its stream last waited for the word or, if there are none, to the next ones.
+//!
+//! A link orders what is before its signal with what is after its waiter. Within the two kernels, that is only the accesses
+//! that the one has released and the other has acquired. So two reductions that share a counter still race on the partial
+//! sums that each writes before it looks at the counter.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use warptrace_schema::HostKind;
+
+use super::sweep::{Conflict, Side};
+use super::uses::{Footprints, Source};
+use crate::order::host::handover::{Handover, Handovers};
+use crate::order::host::{Clocks, Order, Part, StepId, Work, satisfies};
+use crate::trace::Class;
+use crate::trace::bytes::{ByteSet, Span};
+use crate::trace::host::Row;
+use crate::trace::{LaunchId, SiteId};
+
+/// No flag is longer.
+const WORD_BYTES: u64 = 8;
+
+struct Signal {
+    step: StepId,
+    bytes: Span,
+    /// A stream's wait sees any write, and a kernel's acquire only these.
+    is_strong: bool,
+    value: Option<u64>,
+}
+
+fn signals_of(footprints: &Footprints, step: StepId, work: &Work) -> Vec<Signal> {
+    let tables = footprints.tables;
+    let value = match work.item.row {
+        Row::Event(index) if tables.events[index].kind == HostKind::StreamWrite => {
+            Some(tables.events[index].value)
+        }
+        // A memset of zero resets a flag.
+        Row::Memset(index) if tables.memsets[index].value == 0 => return Vec::new(),
+        Row::Allocation(_) => return Vec::new(),
+        _ => None,
+    };
+    let written = footprints.hulls(work).into_iter().filter(|own| own.class.writes());
+    let signal = |own: super::uses::Use| {
+        let is_word = own.source == Source::Call && own.bytes.len() <= WORD_BYTES;
+        Signal { step, bytes: own.bytes, is_strong: is_word || own.class.is_strong(), value }
+    };
+    written.map(signal).collect()
+}
+
+/// The steps that are concurrent with any, and that stand for all of their launch or copy.
+fn whole_steps<'a>(order: &'a Order, concurrent: &'a [bool]) -> impl Iterator<Item = (StepId, &'a Work)> {
+    let steps = order.ids().zip(&order.steps).filter(|(step, _)| concurrent[step.0]);
+    steps.filter(|(_, work)| matches!(work.part, Part::Whole | Part::Destination | Part::Wait))
+}
+
+/// The launches that may signal or wait: they have a strong access to bytes that other work writes or waits for.
+pub fn candidates(footprints: &Footprints, order: &Order, concurrent: &[bool]) -> Vec<LaunchId> {
+    let mut words = Vec::new();
+    let mut waited_for = Vec::new();
+    for (step, work) in whole_steps(order, concurrent) {
+        if let Some(wait) =
+            footprints.tables.event(&work.item).filter(|event| event.kind == HostKind::StreamWait)
+        {
+            waited_for.push(Span::new(wait.object, 1));
+        }
+        let mut own: Vec<Span> = signals_of(footprints, step, work)
+            .iter()
+            .filter(|signal| signal.is_strong)
+            .map(|it| it.bytes)
+            .collect();
+        if let Some(launch) = work.item.launch() {
+            let reads = footprints.extents(launch).iter().filter(|extent| extent.class == Class::StrongRead);
+            own.extend(reads.map(|extent| extent.hull));
+        }
+        words.extend(ByteSet::new(own).into_spans());
+    }
+    let mut shared = waited_for.clone();
+    crate::trace::bytes::unite(&mut words, |twice| shared.push(twice));
+    let shared = ByteSet::new(shared);
+    let waited_for = ByteSet::new(waited_for);
+    let takes_part = |&launch: &LaunchId| {
+        footprints.extents(launch).iter().any(|extent| match extent.class {
+            Class::StrongRead | Class::StrongWrite => shared.overlaps(extent.hull),
+            Class::Write => waited_for.overlaps(extent.hull),
+            Class::Read => false,
+        })
+    };
+    whole_steps(order, concurrent).filter_map(|(_, work)| work.item.launch()).filter(takes_part).collect()
+}
+
+pub struct Flags<'a> {
+    order: &'a Order,
+    clocks: &'a Clocks,
+    handovers: &'a Handovers,
+    /// For each chain, its waiters in order, each with the signals that it is linked to.
+    waiters: Vec<Vec<(StepId, Vec<StepId>)>>,
+    /// The step that stands for all of each waiting launch.
+    waiting_launches: FxHashMap<LaunchId, StepId>,
+}
+
+impl<'a> Flags<'a> {
+    pub fn new(
+        footprints: &Footprints,
+        order: &'a Order,
+        clocks: &'a Clocks,
+        concurrent: &[bool],
+        handovers: &'a Handovers,
+    ) -> Self {
+        let mut by_word = BTreeMap::<Span, Vec<StepId>>::new();
+        let mut links = BTreeMap::<StepId, Vec<StepId>>::new();
+        let mut waiting_launches = FxHashMap::default();
+        for (step, work) in order.ids().zip(&order.steps) {
+            if work.part == Part::Wait {
+                links.insert(step, Vec::new());
+                let wait =
+                    footprints.tables.event(&work.item).filter(|event| event.kind == HostKind::StreamWait);
+                wait.into_iter()
+                    .for_each(|wait| by_word.entry(Span::new(wait.object, 1)).or_default().push(step));
+            } else if work.part == Part::Whole
+                && let Some(launch) = work.item.launch()
+                && let Some(handover) = handovers.get(&launch)
+            {
+                waiting_launches.insert(launch, step);
+                for extent in
+                    footprints.extents(launch).iter().filter(|it| handover.acquires.contains(&it.site))
+                {
+                    by_word.entry(extent.hull).or_default().push(step);
+                }
+            }
+        }
+        let words: ByteSet = by_word.keys().copied().collect();
+        let signals: Vec<Signal> = whole_steps(order, concurrent)
+            .filter(|_| !words.is_empty())
+            .flat_map(|(step, work)| signals_of(footprints, step, work))
+            .filter(|signal| words.overlaps(signal.bytes))
+            .collect();
+        for (word, mut waiters) in by_word {
+            waiters.dedup();
+            let signals: Vec<&Signal> = signals.iter().filter(|signal| signal.bytes.overlaps(word)).collect();
+            link(footprints, order, clocks, &waiters, &signals, &mut links);
+        }
+        let mut waiters = vec![Vec::new(); clocks.chains];
+        for (waiter, signals) in links {
+            waiters[clocks.chain(waiter)].push((waiter, signals));
+        }
+        Self { order, clocks, handovers, waiters, waiting_launches }
+    }
+
+    /// Whether links order the two sides, either way round.
+    pub fn order(&self, Conflict { earlier, later, .. }: Conflict) -> bool {
+        self.leads(earlier, later) || self.leads(later, earlier)
+    }
+
+    /// Whether only one side is behind a wait for something that is not in the trace.
+    pub fn may_order_unseen(&self, Conflict { earlier, later, .. }: Conflict) -> bool {
+        let is_behind = |first: Side, second: Side| {
+            let mut waits = self.waiters_between(first.step, second.step);
+            waits.any(|(step, signals)| signals.is_empty() && self.order.step(*step).part == Part::Wait)
+        };
+        is_behind(earlier, later) || is_behind(later, earlier)
+    }
+
+    /// The waiters that happen before `second` or are it, and that do not happen before `first`. The latest come first.
+    fn waiters_between(&self, first: StepId, second: StepId) -> impl Iterator<Item = &(StepId, Vec<StepId>)> {
+        self.waiters.iter().flat_map(move |chain| {
+            let known = |step| chain.partition_point(|waiter| self.clocks.precedes(waiter.0, step));
+            chain[known(first).min(known(second))..known(second)].iter().rev()
+        })
+    }
+
+    /// Whether `side` is an instruction of this step's launch, and if so which.
+    fn within(&self, side: Side, step: StepId) -> Option<(Option<&Handover>, Option<SiteId>)> {
+        let launch = self.order.step(step).item.launch()?;
+        let site = if let Source::Site(site) = side.source { Some(site) } else { None };
+        (self.order.step(side.step).item.launch() == Some(launch))
+            .then(|| (self.handovers.get(&launch), site))
+    }
+
+    fn is_released_by(&self, side: Side, signal: StepId) -> bool {
+        match self.within(side, signal) {
+            Some((Some(handover), Some(site))) => !handover.unreleased.contains(&site),
+            Some(_) => false,
+            None => self.clocks.precedes(side.step, signal),
+        }
+    }
+
+    /// Searches backwards from `second` through the waiters before it, for a signal that has released `first`.
+    fn leads(&self, first: Side, second: Side) -> bool {
+        let own =
+            self.order.step(second.step).item.launch().and_then(|launch| self.waiting_launches.get(&launch));
+        let mut todo = vec![own.copied().unwrap_or(second.step)];
+        let mut seen = FxHashSet::default();
+        while let Some(step) = todo.pop() {
+            for (waiter, signals) in self.waiters_between(first.step, step) {
+                if let Some((Some(handover), site)) = self.within(second, *waiter) {
+                    // A copy that sets a flag does not race with the reads that wait for it.
+                    let polls = site.is_some_and(|site| handover.acquires.contains(&site));
+                    if polls && first.source == Source::Call && signals.contains(&first.step) {
+                        return true;
+                    } else if site.is_none_or(|site| handover.unacquired.contains(&site)) {
+                        continue;
+                    }
+                }
+                for &signal in signals.iter().filter(|&&signal| seen.insert(signal)) {
+                    if self.is_released_by(first, signal) {
+                        return true;
+                    }
+                    // A signal that comes after `second` cannot have ended a wait before it.
+                    if !self.clocks.precedes(second.step, signal) {
+                        todo.push(signal);
+                    }
+                }
+            }
+        }
+        false
+    }
+}
+
+/// Links the waiters of one word to its signals. Both are in the order of their steps.
+fn link(
+    footprints: &Footprints,
+    order: &Order,
+    clocks: &Clocks,
+    waiters: &[StepId],
+    signals: &[&Signal],
+    links: &mut BTreeMap<StepId, Vec<StepId>>,
+) {
+    // For each stream, how many of the signals its earlier waits have used up.
+    let mut used = FxHashMap::<u64, usize>::default();
+    for (index, &waiter) in waiters.iter().enumerate() {
+        let item = &order.step(waiter).item;
+        let wait = footprints.tables.event(item);
+        let can_end = |signal: &&&Signal| {
+            let is_seen = match (wait, signal.value) {
+                (Some(wait), Some(value)) => satisfies(value, wait),
+                (Some(_), None) => true,
+                (None, _) => signal.is_strong,
+            };
+            is_seen && !clocks.precedes(waiter, signal.step) && !clocks.precedes(signal.step, waiter)
+        };
+        let next = waiters[index + 1..].iter().find(|&&next| order.step(next).item.stream == item.stream);
+        let before = |step: StepId| signals.partition_point(|signal| signal.step < step);
+        let used = used.entry(item.stream).or_default();
+        let fresh = *used..before(waiter).max(*used);
+        // The last wait has no later one to leave the signals after it to.
+        let end = match next {
+            None => signals.len(),
+            Some(_) if signals[fresh.clone()].iter().any(|signal| can_end(&signal)) => fresh.end,
+            Some(&next) => before(next).max(*used),
+        };
+        let mut latest = BTreeMap::new();
+        latest.extend(
+            signals[*used..end].iter().filter(can_end).map(|signal| (clocks.chain(signal.step), signal.step)),
+        );
+        if !latest.is_empty() {
+            links.entry(waiter).or_default().extend(latest.into_values());
+        } else if wait.is_some() && signals.iter().any(|signal| clocks.precedes(signal.step, waiter)) {
+            // What ends the wait is before it anyway, so it is no wait for something unseen.
+            links.remove(&waiter);
+        }
+        *used = end;
+    }
+}
