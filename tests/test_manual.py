@@ -21,6 +21,19 @@ def commands(page):
     return [line for block in blocks for line in block.splitlines() if line.startswith("warptrace ")]
 
 
+def expected_status(command, can_record):
+    """Every trace that a page takes for granted has one race, and every program that it runs does no CUDA work."""
+    words = command.split()
+    if words[1] == "check":
+        return 2
+    if words[1] == "doctor":
+        return 0 if can_record else 2
+    if words[1] == "analyze" or words[1:3] == ["shards", "merge"]:
+        is_faulty = any(word in TRACES or word.endswith(".bug") for word in words)
+        return int(is_faulty and not {"--baseline", "--suppressions"} & set(words))
+    return 0
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands(warptrace, page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(warptrace.path).parent), prepend=":")
@@ -31,6 +44,7 @@ def test_commands(warptrace, page, tmp_path, monkeypatch):
     Path(".local/share/bash-completion/completions").mkdir(parents=True)
     for archive in ["ci", "my-archive"]:
         assert warptrace.run("archive", "add", archive, RACY, "--name", "main/app").returncode == 0
+    can_record = "bundled recording" not in warptrace.run("demo").stdout
     for command in commands(page):
         for name in [*TRACES, "small"]:
             shutil.rmtree(name, ignore_errors=True)
@@ -39,9 +53,8 @@ def test_commands(warptrace, page, tmp_path, monkeypatch):
         for words, stand_in in STAND_INS.items():
             command = command.replace(words, stand_in)
         run = subprocess.run(command, shell=True, input="SELECT 1", capture_output=True, text=True, check=False)
-        # With no CUDA work to record, or no GPU, these cannot tell.
-        statuses = [0, 2] if command.split()[1] in ["check", "doctor"] else [0, 1]
-        assert run.returncode in statuses and "error:" not in run.stderr, (command, run.stderr)
+        assert run.returncode == expected_status(command, can_record), (command, run.stdout, run.stderr)
+        assert "error:" not in run.stderr, (command, run.stderr)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,7 +2,9 @@
 
 import importlib.metadata
 import json
+import re
 import shutil
+import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import jsonschema
@@ -14,6 +16,7 @@ from playwright.sync_api import sync_playwright
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "datasets/cases"
 FAULTY = sorted(CASES.glob("*.bug"))
+UNCHECKED = ROOT / "tests/frozen/tensor-store-unseen"
 HOSTILE = "</title></svg><script>document.title='run'</script><img src=x> [a](http://x) {0} \" '\x1b[2J"
 
 
@@ -163,6 +166,29 @@ def test_sarif_names_files_from_the_root_and_keeps_fingerprints(sarif):
     base, moved = (sarif(ROOT / "tests/fixtures/diff" / name)["results"][0] for name in ["base", "moved"])
     assert base["locations"] != moved["locations"]
     assert base["partialFingerprints"] == moved["partialFingerprints"]
+    assert re.fullmatch("[0-9a-f]{16}:1", base["partialFingerprints"]["primaryLocationLineHash"])
+
+
+def test_sarif_has_a_category_and_tells_what_was_not_checked(sarif):
+    assert sarif(FAULTY[0])["automationDetails"]["id"] != sarif(FAULTY[1])["automationDetails"]["id"]
+    run = sarif(UNCHECKED, "--sarif-category", "gpu/h100")
+    errors = [it for it in run["invocations"][0]["toolExecutionNotifications"] if it["level"] == "error"]
+    assert run["automationDetails"]["id"] == "gpu/h100/" and "produce" in errors[0]["properties"]["kernel"]
+
+
+def test_junit_is_xml_in_which_hostile_text_stays_text(warptrace, hostile):
+    for trace, counts in [(hostile, ("1", "0")), (UNCHECKED, ("0", "1"))]:
+        (suite,) = ET.fromstring(warptrace.run("analyze", trace, "--format", "junit").stdout)
+        assert (suite.get("failures"), suite.get("errors"), suite.get("tests")) == (*counts, "2")
+        assert {element.tag for element in suite.iter()} <= {"testsuite", "testcase", "failure", "error", "system-out"}
+        assert ("<script>" in "".join(suite.itertext())) == (trace == hostile)
+
+
+def test_the_index_says_where_each_finding_is_and_rule_pages_have_no_fences(show):
+    page = show(CASES / "race_beside_lapped_idle_warp.bug")
+    assert "race_beside_lapped_idle_warp.cu:23 in reverse" in page.locator(".contents li").last.inner_text()
+    assert "```" not in page.content() and page.locator("details pre code").count() == 4
+    assert "produce" in show(UNCHECKED).locator("#unchecked").inner_text()
 
 
 def test_sarif_of_hostile_text_has_no_links_or_placeholders(sarif, hostile):

@@ -45,8 +45,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// What it means for the exit status.
-    pub fn verdict(self) -> Verdict {
+    fn verdict(self) -> Verdict {
         Verdict::of(self == Self::Changed, matches!(self, Self::Unchanged | Self::Accepted))
     }
 }
@@ -58,6 +57,8 @@ pub struct Checked {
     pub name: String,
     /// How it came out.
     pub status: Status,
+    /// What that means for the exit status.
+    pub verdict: Verdict,
     /// Why it could not be analysed, or its changes could not be accepted.
     pub error: Option<String>,
     /// As in the report.
@@ -141,6 +142,7 @@ impl Archive {
         Ok(Checked {
             name,
             status,
+            verdict: status.verdict(),
             error,
             complete,
             incomplete,

@@ -37,7 +37,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             let entries =
                 with_bar("checking", &choice, |archive, chosen, bar| archive.check(chosen, &how, bar))?;
             show(choice.format, &entries, render::check)?;
-            Ok(entries.iter().map(|checked| checked.status.verdict()).max().unwrap_or_default().exit_status())
+            Ok(entries.iter().map(|checked| checked.verdict).max().unwrap_or_default().exit_status())
         }
     }
 }

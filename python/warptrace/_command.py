@@ -4,8 +4,37 @@ import functools
 import os
 import subprocess
 import warnings
+from collections.abc import Iterable, Mapping
+from typing import TypedDict
 
 StrPath = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The options of `warptrace analyze` with these names. Give a list to repeat one."""
+
+    suppressions: StrPath | Iterable[StrPath]
+    no_built_in_suppressions: bool
+    baseline: StrPath
+    baseline_entry: str
+    no_assume: str | Iterable[str]
+    no_shortcut: str | Iterable[str]
+    kernel: str | Iterable[str]
+    test: str | Iterable[str]
+    source_root: StrPath
+
+
+def flags(options: Mapping[str, object]) -> list[str]:
+    """Keyword arguments as the command's options. None and False give none."""
+    words = []
+    for name, given in options.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words.append(f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}")
+    return words
 
 
 class Error(Exception):
@@ -13,7 +42,7 @@ class Error(Exception):
 
 
 class IncompleteWarning(UserWarning):
-    """An answer comes from a trace that lacks part of its run."""
+    """An answer comes from a trace of which a part is missing or was not checked."""
 
 
 @functools.cache

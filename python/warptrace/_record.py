@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ._command import Error, StrPath, executable, failure
+from ._command import Error, StrPath, executable, failure, flags
 from ._trace import Trace
 
 
@@ -45,9 +45,8 @@ def record(
     path = Path(os.path.abspath(output))
     manifest = path / "manifest.json"
     existed = manifest.exists()
-    named = {"output": path, "kernel": kernel, "nvtx-include": nvtx_include, "timeout": timeout}
-    flags = [f"--{name}={value}" for name, value in named.items() if value is not None]
-    arguments = [executable(), "record", *flags, *options, "--", *command]
+    named = {"output": path, "kernel": kernel, "nvtx_include": nvtx_include, "timeout": timeout}
+    arguments = [executable(), "record", *flags(named), *options, "--", *command]
 
     # The program's messages pass through, and the command's own is kept for the exception.
     last_error = ""

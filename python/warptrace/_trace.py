@@ -7,17 +7,17 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from ._command import Error, IncompleteWarning, StrPath, output
-from ._report import Finding, Report, from_json
+from ._command import Error, IncompleteWarning, Options, StrPath, flags, output
+from ._report import Finding, Report, parse
 
 if TYPE_CHECKING:
     import polars as pl
 
 
 class IncompleteError(Error):
-    """Nothing was found, but the trace lacks part of its run, so it cannot be called clean."""
+    """Nothing was found, but part of the run is missing or was not checked, so it cannot be called clean."""
 
 
 class _Table:
@@ -80,19 +80,41 @@ class Trace:
 
         return _frames.collect([self], "", parameters, f"--recipe={name}")
 
-    def report(self, rules: str = "default") -> Report:
-        """Analyses the trace. `rules` is as for `warptrace analyze --rules`."""
-        return from_json(json.loads(output("analyze", "--format=json", f"--rules={rules}", self.path)))
+    def report(self, rules: str = "default", **options: Unpack[Options]) -> Report:
+        """Analyses the trace. `rules` and the options are those of `warptrace analyze`."""
+        return self._analyze(f"--rules={rules}", *flags(options))
 
-    def findings(self, rules: str = "default") -> list[Finding]:
-        """The findings of `report`. The list is empty only if the trace is complete and clean."""
-        report = self.report(rules)
+    def findings(self, rules: str = "default", **options: Unpack[Options]) -> list[Finding]:
+        """The `failures` of `report`. The list is empty only if its verdict is clean."""
+        report = self.report(rules, **options)
         if not report.complete:
-            message = f"{self.path} is incomplete: {'; '.join(report.incomplete)}"
-            if not report.findings:
+            message = f"{self.path} is incomplete: {'; '.join(report.doubts)}"
+            if report.verdict == "could-not-tell":
                 raise IncompleteError(message)
             warnings.warn(message, IncompleteWarning, stacklevel=2)
-        return report.findings
+        return report.failures
+
+    def write_suppressions(self, path: StrPath, rules: str = "default", **options: Unpack[Options]) -> Report:
+        """Writes a new file with the narrowest suppressions under which `report` passes, and returns that report."""
+        report = self._analyze(f"--write-suppressions={os.fspath(path)}", f"--rules={rules}", *flags(options))
+        if not os.path.exists(path):
+            raise Error(f"cannot write {os.fspath(path)}")
+        return report
+
+    def slice(self, finding: Finding | int, path: StrPath, rules: str = "default") -> Trace:
+        """Cuts the trace down to a finding that it has under `rules`, in the new folder `path`."""
+        number = finding if isinstance(finding, int) else finding.number
+        output("slice", f"--finding={number}", f"--rules={rules}", f"--output={os.fspath(path)}", self.path)
+        return Trace(path)
+
+    def _analyze(self, *arguments: str) -> Report:
+        return parse(Report, json.loads(output("analyze", "--format=json", *arguments, self.path)))
+
+
+def diff(old: StrPath, new: StrPath, rules: str = "default", **options: Unpack[Options]) -> Report:
+    """The report of `new`, with its findings sorted into `new`, `unchanged` and `fixed` ones."""
+    options["baseline"] = old
+    return Trace(new).report(rules, **options)
 
 
 def open(path: StrPath) -> Trace:

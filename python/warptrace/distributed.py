@@ -22,14 +22,13 @@ try:
 except ModuleNotFoundError as missing:
     raise ModuleNotFoundError("warptrace.distributed needs Ray: pip install 'warptrace[ray]'") from missing
 
-from ._command import Error, StrPath, executable, failure
-from ._report import Report, from_json
+from ._command import Error, StrPath, executable, failure, flags
+from ._report import EXIT_STATUSES, Report, parse
 
 # A batch of entries has about this many events, and at most this many entries.
 BATCH_EVENTS = 1 << 24
 BATCH_ENTRIES = 64
 TASKS_FOR_A_CPU = 2
-FINDINGS, COULD_NOT_TELL = 1, 2
 
 
 class Killed(Error):
@@ -45,7 +44,7 @@ class Result:
 
     def report(self) -> Report:
         """The result of `analyze`, as typed objects."""
-        return from_json(json.loads(self.json))
+        return parse(Report, json.loads(self.json))
 
 
 def _run(*arguments: str) -> Result:
@@ -92,7 +91,13 @@ def _absolute(location: StrPath) -> str:
 
 
 def analyze(
-    location: StrPath, entry: str | None = None, *, rules: str = "default", shards: int | None = None, cpus: int = 1
+    location: StrPath,
+    entry: str | None = None,
+    *,
+    rules: str = "default",
+    no_assume: Sequence[str] = (),
+    shards: int | None = None,
+    cpus: int = 1,
 ) -> Result:
     """As `warptrace analyze`, for a trace's folder or an archive's `entry`, with a task for each range of launches.
 
@@ -101,7 +106,7 @@ def analyze(
     run, merge = _task(_run, cpus), _task(_merge, cpus)
     place = [*([] if entry is None else [f"--entry={entry}"]), "--", _absolute(location)]
     plan = _run("shards", "plan", f"--count={shards or _tasks(cpus)}", *place).json.decode()
-    arguments = [f"--rules={rules}", *place]
+    arguments = [*flags({"rules": rules, "no_assume": no_assume}), *place]
     parts = [run.remote("shards", "run", "--launches", *ends.split(), *arguments) for ends in plan.splitlines()]
     result: Result = _get(merge.remote(arguments, *parts))
     return result
@@ -125,9 +130,9 @@ def check_archive(archive: StrPath, names: Sequence[str] = (), *, rules: str | N
     command = ["archive", "check", "--format=json", *([] if rules is None else [f"--rules={rules}"]), "--", location]
     results = _get([run.remote(*command, *batch) for batch in batches])
     checked = [entry for result in results for entry in json.loads(result.json)["entries"]]
-    statuses = {result.status for result in results}
+    worst = max((result.status for result in results), key=list(EXIT_STATUSES.values()).index)
     text = json.dumps({"entries": checked}, indent=2, ensure_ascii=False) + "\n"
-    return Result(text.encode(), FINDINGS if FINDINGS in statuses else max(statuses))
+    return Result(text.encode(), worst)
 
 
 def main() -> int:
@@ -139,6 +144,7 @@ def main() -> int:
     trace = commands.add_parser("analyze", help="as `warptrace analyze --format json`")
     trace.add_argument("location", help="a trace's folder or, with --entry, an archive")
     trace.add_argument("--entry", metavar="NAME")
+    trace.add_argument("--no-assume", action="append", default=[], metavar="NAME", help="as for the command")
     trace.add_argument("--shards", type=int, help="the most tasks; by default, two for each that can run at once")
     for command in [archive, trace]:
         command.add_argument("--rules", help="as for the command")
@@ -149,10 +155,17 @@ def main() -> int:
             result = check_archive(given.location, given.names, rules=given.rules, cpus=given.cpus)
         else:
             rules = given.rules or "default"
-            result = analyze(given.location, given.entry, rules=rules, shards=given.shards, cpus=given.cpus)
+            result = analyze(
+                given.location,
+                given.entry,
+                rules=rules,
+                no_assume=given.no_assume,
+                shards=given.shards,
+                cpus=given.cpus,
+            )
     except (Error, ConnectionError, ray.exceptions.RayError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return COULD_NOT_TELL
+        return EXIT_STATUSES["could-not-tell"]
     sys.stdout.buffer.write(result.json)
     return result.status
 

@@ -30,6 +30,57 @@ def test_findings_are_objects_and_need_no_polars():
     subprocess.run([sys.executable, "-c", code, RACY], check=True)
 
 
+def test_findings_have_what_the_json_has():
+    barrier, race = warptrace.open(DATASETS / "cases/race_beside_lapped_idle_warp.bug").findings()
+    assert (barrier.caused_by, race.caused_by, race.tests) == (None, barrier.number, [])
+    assert [pair.fingerprint for pair in race.pairs] == [race.fingerprint] and race.fingerprint in race.rendered
+    assert sorted((it.warp, it.space) for it in race.evidence) == [(0, "shared"), (1, "shared")]
+
+
+def test_what_is_unchecked_is_never_clean_until_it_is_accepted(tmp_path):
+    trace = warptrace.open(DATASETS.parent / "tests/frozen/tensor-store-unseen")
+    with pytest.raises(warptrace.IncompleteError, match="unchecked"):
+        trace.findings()
+    report = trace.write_suppressions(tmp_path / "known.toml")
+    assert report.verdict == "could-not-tell" and "produce" in report.unchecked[0].kernel and report.unchecked[0].remedy
+    assert trace.findings(suppressions=tmp_path / "known.toml") == []
+    assert trace.report(suppressions=[tmp_path / "known.toml"]).accepted[0].reason.startswith("Not reviewed yet")
+    with pytest.raises(warptrace.Error, match="already exists"):
+        trace.write_suppressions(tmp_path / "known.toml")
+
+
+def test_an_assumption_is_counted_and_can_be_dropped():
+    trace = warptrace.open(DATASETS.parent / "tests/fixtures/idioms/plain_look_at_flag")
+    report = trace.report()
+    assert not report.findings and report.assumed[0].count > 0
+    assert trace.report(no_assume=[assumed.assumption for assumed in report.assumed]).findings
+
+
+def test_diffs_slices_and_archives(tmp_path):
+    assert [finding.rule for finding in warptrace.diff(RACY, CLEAN).fixed] == ["shared-race"]
+    assert [warptrace.diff(old, RACY).verdict for old in [CLEAN, RACY]] == ["findings", "clean"]
+    (finding,) = warptrace.open(RACY).findings()
+    assert (
+        warptrace.open(RACY).slice(finding, tmp_path / "small").report().findings[0].fingerprint == finding.fingerprint
+    )
+
+    archive = warptrace.Archive(tmp_path / "archive")
+    entry = archive.add(RACY, "main/app", tags={"gpu": "h100"})
+    assert entry.expected[0].fingerprint == finding.fingerprint and archive.entries(tags={"gpu": "h100"}) == [entry]
+    assert warptrace.open(RACY).findings(baseline=archive, baseline_entry="main/app") == []
+    archive.add(CLEAN, "main/app", replace=True, keep_expected=True)
+    (checked,) = archive.check("main/*")
+    assert (checked.verdict, checked.vanished, archive.verify()) == ("findings", entry.expected, {})
+    assert archive.get("main/app", tmp_path / "got").findings() == []
+    archive.remove("main/app")
+    with pytest.raises(warptrace.Error, match="no entry called"):
+        archive.remove("main/app")
+
+
+def test_pytest_finds_the_plugin(pytestconfig):
+    assert pytestconfig.getoption("--warptrace") is False
+
+
 def test_every_table_is_lazy_and_equals_its_sql(tmp_path):
     trace = warptrace.open(shutil.copytree(RACY, tmp_path / "a [b]* 'c'" / "id=1"))
     for name in [table.name for table in RACY.glob("*/")] + ["accesses", "requests", "findings"]:

@@ -43,12 +43,12 @@ impl Scratch {
     }
 
     #[track_caller]
-    fn expect(&self, action: &str, arguments: &[&str], status: i32, said: &str) {
+    pub fn expect(&self, action: &str, arguments: &[&str], status: i32, said: &str) {
         let outcome = self.run(action, arguments);
         assert!(outcome.0 == status && (outcome.1.contains(said) || outcome.2.contains(said)), "{outcome:?}");
     }
 
-    fn entry(&self, name: &str) -> Value {
+    pub fn entry(&self, name: &str) -> Value {
         serde_json::from_slice(&fs::read(self.root().join(format!("entries/{name}.json"))).unwrap()).unwrap()
     }
 
@@ -58,7 +58,7 @@ impl Scratch {
         fs::write(self.root().join(format!("entries/{name}.json")), entry.to_string()).unwrap();
     }
 
-    fn trace(&self, name: &str) -> PathBuf {
+    pub fn trace(&self, name: &str) -> PathBuf {
         self.root().join(self.entry(name)["path"].as_str().unwrap())
     }
 }

@@ -70,7 +70,7 @@ fn every_format_shows_the_nvtx_range_and_the_test() {
 const TWO_FINDINGS: &str = "datasets/cases/async_smem_reused_in_flight.bug";
 
 /// Analyses a trace with a file of suppressions.
-fn suppressing(trace: &str, toml: &str, more: &[&str]) -> (i32, String, String) {
+pub fn suppressing(trace: &str, toml: &str, more: &[&str]) -> (i32, String, String) {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, toml).unwrap();
     run(&[&["analyze", trace, "--suppressions", text(file.path())], more].concat())
@@ -146,12 +146,20 @@ fn check_refuses_bad_options_before_the_program_runs() {
         ("[[suppress]]\nrule = 'leak'", "missing field `reason`"),
         ("\n[[suppress]]\nrule = 'leak'\nreason = ' '", "line 2: its reason is empty"),
         ("[[suppress]]\nreason = 'x'", "it would suppress everything"),
+        ("[[suppress]]\nfingerprint = []\nreason = 'x'", "list of fingerprints is empty"),
+        ("[[suppress]]\nfingerprint = 'abc*'\nreason = 'x'", "16 hexadecimal digits"),
+        ("[[suppress]]\nunchecked = 'nothing'\nreason = 'x'", "no kind of unchecked work called"),
+        ("[[suppress]]\nunchecked = 'a'\nrule = 'leak'\nreason = 'x'", "goes only with"),
         ("[[suppress]]\nlocation = 'a.cu:x'\nreason = 'x'", "FILE or FILE:LINE"),
     ] {
         fs::write(&file, toml).unwrap();
         refuses("--suppressions", text(&file), advice);
     }
     refuses("--write-suppressions", "no-such-folder/new.toml", "no file can be made");
+    refuses("--output", "no-such-folder/report.xml", "no file can be made");
+    refuses("--output", "docs", "keeps a trace with -o");
+    refuses("--no-assume", "nothing", "no assumption called");
+    refuses("--no-shortcut", "nothing", "no shortcut called");
     refuses("--source-root", "Cargo.toml", "not a folder");
     refuses("--baseline", "docs", "it is not a trace");
 }

@@ -92,7 +92,9 @@ impl<'a> Identities<'a> {
                 continue;
             }
             // Where the recorder did not learn a kernel's library, it is the one that launches it outside any graph.
-            if launch.node == 0 {
+            if !launch.library.is_empty() {
+                libraries.insert(launch.kernel, launch.library.clone());
+            } else if launch.node == 0 {
                 let launcher = places.frames(launch.stack).next();
                 libraries.insert(launch.kernel, launcher.map_or(String::new(), |frame| frame.object.clone()));
             }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use warptrace_analysis::activity::Totals;
 use warptrace_analysis::{Assumed, Coverage, Finding, Label, Unchecked};
 
+use super::Palette;
 use crate::diff::Change;
 use crate::{Outcome, Suppressed, Verdict, words};
 
@@ -14,7 +15,7 @@ struct Document<'a> {
     program: &'a str,
     complete: bool,
     incomplete: &'a [String],
-    findings: &'a [Finding],
+    findings: Vec<Rendered<'a>>,
     unchecked: Vec<NotChecked<'a>>,
     assumed: &'a [Assumed],
     coverage: WordedCoverage<'a>,
@@ -23,6 +24,20 @@ struct Document<'a> {
     unused_suppressions: &'a [String],
     #[serde(flatten)]
     differences: Option<Differences<'a>>,
+}
+
+/// A finding, and how the text format prints it.
+#[derive(Serialize)]
+struct Rendered<'a> {
+    #[serde(flatten)]
+    finding: &'a Finding,
+    rendered: String,
+}
+
+impl<'a> Rendered<'a> {
+    fn of(finding: &'a Finding) -> Self {
+        Self { finding, rendered: super::finding(finding, Palette::PLAIN) }
+    }
 }
 
 #[derive(Serialize)]
@@ -51,9 +66,9 @@ struct WordedCoverage<'a> {
 
 #[derive(Serialize)]
 struct Differences<'a> {
-    new: Vec<&'a Finding>,
-    unchanged: Vec<&'a Finding>,
-    fixed: &'a [Finding],
+    new: Vec<Rendered<'a>>,
+    unchanged: Vec<Rendered<'a>>,
+    fixed: Vec<Rendered<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kernels: Option<&'a [Change]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,13 +93,16 @@ pub fn json(outcome: &Outcome) -> Result<String> {
         reason,
     });
     let differences = outcome.comparison.as_ref().map(|comparison| {
-        let (new, unchanged) =
-            report.findings.iter().partition(|finding| comparison.new.contains(&finding.number));
+        let (new, unchanged) = report
+            .findings
+            .iter()
+            .map(Rendered::of)
+            .partition(|it| comparison.new.contains(&it.finding.number));
         let totals = comparison.totals.as_ref();
         Differences {
             new,
             unchanged,
-            fixed: &comparison.fixed,
+            fixed: comparison.fixed.iter().map(Rendered::of).collect(),
             kernels: totals.map(|totals| &totals.kernels[..]),
             host: totals.map(|totals| HostChange { old: totals.host.old, new: totals.host.new }),
         }
@@ -94,7 +112,7 @@ pub fn json(outcome: &Outcome) -> Result<String> {
         program: &outcome.program,
         complete: report.complete,
         incomplete: &report.incomplete,
-        findings: &report.findings,
+        findings: report.findings.iter().map(Rendered::of).collect(),
         unchecked: report.unchecked.iter().map(NotChecked::Work).chain(unconfirmed).collect(),
         assumed: &report.assumed,
         coverage: WordedCoverage {
