@@ -29,7 +29,7 @@ def expected_status(command, can_record):
     if words[1] == "doctor":
         return 0 if can_record else 2
     if words[1] == "analyze" or words[1:3] == ["shards", "merge"]:
-        is_faulty = any(word in TRACES or word.endswith(".bug") for word in words)
+        is_faulty = any(word in TRACES or word.endswith((".bug", ".zip")) for word in words)
         return int(is_faulty and not {"--baseline", "--suppressions"} & set(words))
     return 0
 

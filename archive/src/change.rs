@@ -94,7 +94,7 @@ impl Archive {
         }
         let (_, predecessor) = archive.predecessor(addition)?;
 
-        let sums = Sums::of(trace.root()).with_context(|| format!("cannot add {}", folder.display()))?;
+        let sums = Sums::of(trace.folder()).with_context(|| format!("cannot add {}", folder.display()))?;
         let recording = trace.manifest().provenance.clone();
         let bare = Entry {
             name: name.clone(),
@@ -130,7 +130,9 @@ impl Archive {
         let change = archive.begin(name)?;
         if !addition.in_place {
             candidate.bare.path = copy_path(name, &change.id);
-            archive.copy_in(folder, &sums, &candidate.bare.path).inspect_err(|_| change.give_up())?;
+            archive
+                .copy_in(candidate.trace.folder(), &sums, &candidate.bare.path)
+                .inspect_err(|_| change.give_up())?;
         }
         archive.publish(&candidate, &change)
     }
@@ -158,9 +160,9 @@ impl Archive {
         let (root, folder) =
             (self.store.folder("")?.and_then(|root| root.canonicalize().ok()), folder.canonicalize()?);
         let path = root.and_then(|root| Some(folder.strip_prefix(root).ok()?.to_str()?.to_owned()));
-        path.filter(|path| is_in_place(path)).with_context(|| {
+        path.filter(|path| folder.is_dir() && is_in_place(path)).with_context(|| {
             format!(
-                "--in-place needs a trace inside the folder {}, and outside its own subfolders",
+                "--in-place needs a trace inside the folder {}, outside its own subfolders, and not packed",
                 self.location
             )
         })

@@ -12,7 +12,7 @@ use warptrace_report::words::harmless;
 pub use self::arguments::Arguments;
 use self::arguments::{Action, Add, Choice, Format};
 use self::render::{Listed, Verified};
-use crate::{print, progress};
+use crate::{pack, print, progress};
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     match arguments.action {
@@ -23,7 +23,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             show(choice.format, &entries, render::list)?;
             Ok(Verdict::of(false, entries.iter().all(|listed| listed.error.is_none())).exit_status())
         }
-        Action::Get { archive, name, output } => Archive::open(&archive)?.get(&name, &output).map(|()| 0),
+        Action::Get { archive, name, output } => {
+            pack::writing(&output, |folder| Archive::open(&archive)?.get(&name, folder)).map(|()| 0)
+        }
         Action::Remove { archive, names } => remove(&Archive::open(&archive)?, &names),
         Action::Verify(choice) => {
             let entries = with_bar("verifying", &choice, Archive::verify)?;

@@ -27,7 +27,7 @@ pub enum Command {
     /// Record a program and analyse the trace
     #[command(after_help = STATUS)]
     Check {
-        /// Keep the trace in this new folder
+        /// Keep the trace in this new folder, or in a new file that ends in .zip
         #[arg(short = 'o', long, value_name = "TRACE")]
         trace: Option<PathBuf>,
         #[command(flatten)]
@@ -38,7 +38,7 @@ pub enum Command {
     /// Record a program into a trace
     #[command(after_help = "Exit status: the program's; 124 after --timeout; 2 if the recording failed.")]
     Record {
-        /// The new folder for the trace
+        /// The new folder for the trace, or a new file that ends in .zip
         #[arg(short, long, value_name = "TRACE")]
         output: PathBuf,
         #[command(flatten)]
@@ -47,7 +47,7 @@ pub enum Command {
     /// Analyse a trace; this needs no GPU
     #[command(after_help = STATUS)]
     Analyze {
-        /// The trace's folder
+        /// The trace
         trace: PathBuf,
         #[command(flatten)]
         kernels: Kernels,
@@ -61,13 +61,21 @@ pub enum Command {
     Diff(crate::diff::Arguments),
     /// Cut a trace down to one finding, kernel, launch or block
     Slice(crate::slice::Arguments),
+    /// Copy a trace into one ZIP file, which every command opens
+    Pack {
+        /// The trace
+        trace: PathBuf,
+        /// The new file
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
     /// Keep traces with their expected findings, and check them again
     Archive(crate::archive::Arguments),
     /// Analyse a trace in ranges of launches, on any number of machines
     Shards(crate::shards::Arguments),
     /// Say what a trace holds
     Info {
-        /// The trace's folder
+        /// The trace
         #[arg(required_unless_present = "schema")]
         trace: Option<PathBuf>,
         /// Describe every table and column instead
@@ -92,6 +100,18 @@ pub enum Command {
     /// The program that `demo` records
     #[command(hide = true)]
     DemoKernel { folder: PathBuf },
+}
+
+impl Command {
+    /// Whether it passes signals on to a program, or has a prompt that outlives Ctrl-C.
+    pub fn handles_signals(&self) -> bool {
+        match self {
+            Self::Check { .. } | Self::Record { .. } | Self::Demo | Self::DemoKernel { .. } => true,
+            #[cfg(feature = "query")]
+            Self::Query(_) => true,
+            _ => false,
+        }
+    }
 }
 
 /// What an analysis looks for, and how.

@@ -10,6 +10,7 @@ mod doctor;
 mod explain;
 mod info;
 mod interrupt;
+mod pack;
 mod progress;
 #[cfg(feature = "query")]
 mod query;
@@ -27,6 +28,7 @@ use warptrace_report::Verdict;
 use warptrace_report::words::{counted, harmless};
 use warptrace_schema::{Ending, Gap, GapKind, Trace};
 
+use crate::analyze::Presenter;
 use crate::arguments::{Cli, Command};
 
 #[global_allocator]
@@ -45,8 +47,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<u8> {
-    if matches!(command, Command::Slice(_) | Command::Archive(_) | Command::Analyze { .. } | Command::Diff(_))
-    {
+    if !command.handles_signals() {
         interrupt::remove_drafts_on_signal()?;
     }
     match command {
@@ -57,25 +58,13 @@ fn run(command: Command) -> Result<u8> {
         }
         Command::Check { trace, recording, analysis } => {
             let presenter = analysis.prepare(Vec::new())?;
-            let scratch = warptrace_recorder::private_folder()?;
-            let trace = trace.unwrap_or_else(|| scratch.path().join("trace"));
-            let recording = recording.options(presenter.needs_standard_output());
-            let (trace, report) = progress::check(&recording, &trace, &presenter.options)?;
-            let status = presenter.present(&trace, report);
-            if trace.root().starts_with(&scratch) {
-                // One thread is slow to free a large trace's pages, and many get in each other's way.
-                let files = [trace.files("events"), trace.files("patterns")].concat();
-                files
-                    .par_iter()
-                    .with_min_len(files.len() / 6)
-                    .for_each(|file| drop(std::fs::remove_file(file)));
-            }
-            status
+            check(&recording.options(presenter.needs_standard_output()), trace.as_deref(), &presenter)
         }
         #[cfg(feature = "query")]
         Command::Query(arguments) => query::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Slice(arguments) => slice::run(arguments),
+        Command::Pack { trace, output } => Ok(Trace::open(&trace)?.pack(&output).map(|()| 0)?),
         Command::Shards(arguments) => shards::run(arguments),
         Command::Archive(arguments) => archive::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
@@ -102,13 +91,32 @@ fn say(line: &str) {
     _ = writeln!(std::io::stderr(), "{}", harmless(line));
 }
 
+/// Keeps the trace only if there is an `output`.
+fn check(options: &warptrace_recorder::Options, output: Option<&Path>, presenter: &Presenter) -> Result<u8> {
+    if let Some(output) = output {
+        return pack::writing(output, |folder| {
+            let (trace, report) = progress::check(options, folder, &presenter.options)?;
+            presenter.present(&trace, report)
+        });
+    }
+    let scratch = warptrace_recorder::private_folder()?;
+    let (trace, report) = progress::check(options, &scratch.path().join("trace"), &presenter.options)?;
+    let status = presenter.present(&trace, report);
+    // One thread is slow to free a large trace's pages, and many get in each other's way.
+    let files = [trace.files("events"), trace.files("patterns")].concat();
+    files.par_iter().with_min_len(files.len() / 6).for_each(|file| drop(std::fs::remove_file(file)));
+    status
+}
+
 /// Exits as the program did, unless that would hide a loss.
 fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<u8> {
-    let ending = progress::record(options, output, None)?;
-    let trace = Trace::open(output)?;
-    let lost = trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?;
+    let (ending, manifest, lost) = pack::writing(output, |folder| {
+        let ending = progress::record(options, folder, None)?;
+        let trace = Trace::open(folder)?;
+        Ok((ending, trace.manifest().clone(), trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?))
+    })?;
     let [launches, events] = [("launches", "launch", "launches"), ("events", "event", "events")]
-        .map(|(table, one, many)| counted(trace.manifest().rows(table), one, many));
+        .map(|(table, one, many)| counted(manifest.rows(table), one, many));
     say(&format!(
         "warptrace: recorded {launches} and {events} into {}; the program {ending}",
         output.display()

@@ -12,14 +12,14 @@ use warptrace_schema::Trace;
 use warptrace_slice::{Block, Part, Selection, slice};
 
 use crate::arguments::Model;
-use crate::{print, progress};
+use crate::{pack, print, progress};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("part").required(true).multiple(true))]
 pub struct Arguments {
-    /// The trace's folder
+    /// The trace
     trace: PathBuf,
-    /// The new folder for the slice
+    /// The new folder for the slice, or a new file that ends in .zip
     #[arg(short, long, value_name = "SMALL")]
     output: PathBuf,
     /// Keep what is needed to show this finding, as `analyze` numbers them with the same options
@@ -62,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         None => Part::Launches(Selection { kernels: kernel, launches: launch, blocks: block }),
     };
     let analyze = |trace: &Trace, rules| progress::analyze(trace, &model.with_rules(rules));
-    let kept = slice(&trace, &part, &model.rules, &output, &analyze)?;
+    let kept = pack::writing(&output, |folder| slice(&trace, &part, &model.rules, folder, &analyze))?;
 
     let mut lines = vec![format!(
         "Kept {} of {}, from {} of {}, in {}.",

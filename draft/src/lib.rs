@@ -6,9 +6,9 @@
 #![warn(missing_docs)]
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -91,6 +91,11 @@ impl Draft {
     /// Where to write.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Creates a draft's file, for its owner alone.
+    pub fn create_private(&self) -> io::Result<File> {
+        File::options().write(true).create_new(true).mode(0o600).open(&self.path)
     }
 
     /// Moves it into place. A folder that is there stays the same folder, since it may be someone's working

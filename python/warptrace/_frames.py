@@ -56,8 +56,8 @@ def table(trace: Path, name: str) -> pl.LazyFrame:
     everything = f"SELECT * FROM {quoted(name)}"
     if name not in ("accesses", "requests"):
         paths = collect([trace], "SELECT path FROM parts WHERE name = $name", {"name": name})["path"].to_list()
-        if not paths or name == "launches":
-            # `launches` has columns that older traces lack, and the command fills in.
+        if not paths or name == "launches" or trace.is_file():
+            # `launches` has columns that older traces lack, and a ZIP file has no paths.
             return collect([trace], everything, {}).lazy()
         return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
 

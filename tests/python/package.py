@@ -77,6 +77,12 @@ def test_diffs_slices_and_archives(tmp_path):
         archive.remove("main/app")
 
 
+def test_a_trace_may_be_one_file(tmp_path):
+    small = warptrace.open(RACY).slice(1, tmp_path / "small.zip")
+    with pytest.warns(warptrace.IncompleteWarning):
+        assert len(small.findings()) == 1 and small.events.collect().height > 0
+
+
 def test_pytest_finds_the_plugin(pytestconfig):
     assert pytestconfig.getoption("--warptrace") is False
 

@@ -12,6 +12,7 @@ mod feed;
 mod format;
 mod gate;
 mod operands;
+mod packed;
 mod random;
 mod recorder;
 mod reference;

@@ -55,7 +55,7 @@ pub enum Action {
         archive: String,
         /// The entry's name
         name: String,
-        /// The new folder for the trace
+        /// The new folder for the trace, or a new file that ends in .zip
         #[arg(short, long, value_name = "TRACE")]
         output: PathBuf,
     },
@@ -91,7 +91,7 @@ pub enum Action {
 pub struct Add {
     /// A folder, or s3://BUCKET/PREFIX. It is made if it is not there
     pub archive: String,
-    /// The trace's folder
+    /// The trace
     pub trace: PathBuf,
     /// The entry's name, such as v2.1/gemm
     #[arg(long)]

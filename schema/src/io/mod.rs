@@ -8,6 +8,7 @@ mod encodings;
 mod file;
 mod manifest;
 mod opened;
+mod packed;
 mod pages;
 mod part;
 mod read;
@@ -94,8 +95,8 @@ pub struct Finished {
 /// Why a trace could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// There is no such folder.
-    #[error("{0} is not a folder. Give the folder that `warptrace record -o` wrote.")]
+    /// There is no such folder or file.
+    #[error("{0} is neither a folder nor a file. Give the folder that `warptrace record -o` wrote.")]
     Missing(PathBuf),
     /// The folder has no manifest.
     #[error("{0} has no manifest.json: it is not a trace, or its recording was interrupted.")]
@@ -104,7 +105,7 @@ pub enum Error {
     #[error("{0} uses trace format {1}; this build reads up to {FORMAT}. Upgrade warptrace to open it.")]
     TooNew(PathBuf, u32),
     /// The output folder is in use.
-    #[error("{0} already exists. Choose another folder, or remove it first.")]
+    #[error("{0} already exists. Choose another name, or remove it first.")]
     Exists(PathBuf),
     /// A file could not be read or written, or holds what it should not.
     #[error("{0}: {1}")]

@@ -5,8 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
+use warptrace_draft::Scratch;
+
 use super::opened::Opened;
-use super::{Batches, Cause, Columns, Error, MANIFEST, Part, Result, Rows, Table, at, manifest, part_path};
+use super::{
+    Batches, Cause, Columns, Error, MANIFEST, Part, Result, Rows, Table, at, manifest, packed, part_path,
+};
 use crate::{Event, Events, FORMAT, Manifest, PartInfo};
 
 /// Gives the bytes of a trace's file, by its path within the trace.
@@ -21,6 +25,8 @@ pub struct Trace {
     root: PathBuf,
     manifest: Manifest,
     source: Source,
+    /// Holds its files, if `root` is a ZIP file.
+    unpacked: Option<Arc<Scratch>>,
 }
 
 impl fmt::Debug for Trace {
@@ -49,16 +55,19 @@ fn folder(root: PathBuf) -> Source {
 }
 
 impl Trace {
-    /// Reads the manifest, and sees that its files are there. Tables are read when they are asked for.
+    /// Reads the manifest, and sees that its files are there. Tables are read when they are asked for. `root`
+    /// is a folder, or a ZIP file of one.
     pub fn open(root: &Path) -> Result<Self> {
-        if !root.is_dir() {
+        let unpacked = if root.is_file() { Some(Arc::new(at(root, || packed::unpack(root))?)) } else { None };
+        let files = unpacked.as_ref().map_or(root, |unpacked| unpacked.path()).to_owned();
+        if !files.is_dir() {
             return Err(Error::Missing(root.to_owned()));
-        } else if root.join(MANIFEST).symlink_metadata().is_err() {
+        } else if files.join(MANIFEST).symlink_metadata().is_err() {
             return Err(Error::Interrupted(root.to_owned()));
         }
-        let trace = Self::from_source(root, folder(root.to_owned()))?;
+        let trace = Self { unpacked, ..Self::from_source(root, folder(files))? };
         for file in trace.manifest.tables.keys().flat_map(|table| trace.manifest.files(table)) {
-            at(&root.join(&file), || check_plain(root, &file))?;
+            at(&root.join(&file), || check_plain(trace.folder(), &file))?;
         }
         Ok(trace)
     }
@@ -77,16 +86,21 @@ impl Trace {
             return Err(Error::TooNew(root.to_owned(), format));
         }
         let manifest = at(&path, || manifest::from_text(text))?;
-        Ok(Self { root: root.to_owned(), manifest, source })
+        Ok(Self { root: root.to_owned(), manifest, source, unpacked: None })
     }
 
     pub(super) fn new(root: PathBuf, manifest: Manifest) -> Self {
-        Self { source: folder(root.clone()), root, manifest }
+        Self { source: folder(root.clone()), root, manifest, unpacked: None }
     }
 
-    /// The trace's folder.
+    /// The folder or file that it was opened from.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// The folder that holds its files. That of a ZIP file is deleted with the last clone of this value.
+    pub fn folder(&self) -> &Path {
+        self.unpacked.as_ref().map_or(&self.root, |unpacked| unpacked.path())
     }
 
     /// What `manifest.json` holds.
@@ -104,7 +118,7 @@ impl Trace {
 
     /// The paths of a table's files, in order.
     pub fn files(&self, table: &str) -> Vec<PathBuf> {
-        self.manifest.files(table).map(|file| self.root.join(file)).collect()
+        self.manifest.files(table).map(|file| self.folder().join(file)).collect()
     }
 
     /// Checks a table's files against the manifest, without decoding their rows.
@@ -114,7 +128,7 @@ impl Trace {
 
     /// Checks one file against the manifest, for a reader that will open it itself. Returns its path.
     pub fn verified(&self, table: &str, info: &PartInfo) -> Result<PathBuf> {
-        self.open_file(table, info).map(|file| file.path)
+        self.open_file(table, info).map(|_| part_path(self.folder(), table, info.number))
     }
 
     /// All the rows of a table.
