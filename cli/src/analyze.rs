@@ -136,6 +136,12 @@ impl Analysis {
     /// Opens and analyses the baseline, if there is one.
     pub fn prepare(self, kernels: Vec<Regex>) -> Result<Presenter> {
         let Self { model, reporting, baseline, baseline_entry } = self;
+        if let (Some(file), None) = (&reporting.report_file, reporting.format) {
+            ensure!(
+                is_stream(file) || file.extension().is_some_and(|ending| ending != "zip"),
+                "--output names the report's file: give it an ending such as .txt, or give --format. `check` keeps a trace with -o."
+            );
+        }
         let mut gate = Gate::default();
         if reporting.no_built_in_suppressions {
             gate.suppressions = Suppressions::default();

@@ -157,6 +157,7 @@ fn check_refuses_bad_options_before_the_program_runs() {
     }
     refuses("--write-suppressions", "no-such-folder/new.toml", "no file can be made");
     refuses("--output", "no-such-folder/report.xml", "no file can be made");
+    refuses("--output", "run-7", "keeps a trace with -o");
     refuses("--output", "docs", "keeps a trace with -o");
     refuses("--no-assume", "nothing", "no assumption called");
     refuses("--no-shortcut", "nothing", "no shortcut called");

@@ -26,7 +26,7 @@ pub struct Cut {
 
 pub struct Slicer<'a> {
     pub reader: Reader<'a>,
-    pub host: Host<'a>,
+    pub host: Host,
     pub target: Option<&'a Finding>,
     pub evidence: &'a [Evidence],
     pub foci: Foci,

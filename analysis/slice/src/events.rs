@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_schema::{Event, Kind, Part, Pattern, TensorBox, TraceWriter};
 
 use crate::locate::Spot;
-use crate::rows::{Chunk, Moment, Reader, Scope, is_block_barrier};
+use crate::rows::{Chunk, Detail, Moment, Reader, Scope, is_block_barrier};
 use crate::splice::{Splice, Splicer};
 
 /// A cluster with more events than this is worth shortening.
@@ -65,12 +65,13 @@ pub fn long_clusters(reader: &mut Reader, spots: &[Spot]) -> Result<Foci> {
         );
         all.entry((spot.launch, Some(spot.cluster))).or_insert(new).1.spots.push(spot);
     }
-    reader.scan(all.keys().copied().collect(), |chunk, scopes| {
+    reader.scan(all.keys().copied().collect(), Detail::Phases, |chunk, scopes| {
         let scope = (chunk.launch.id, Some(chunk.cluster));
         let Some((rows, focus, splicer)) = all.get_mut(&scope) else { return Ok(()) };
         let patterns: FxHashSet<u32> =
             chunk.rows.iter().flat_map(|row| [row.pattern, row.pattern2]).collect();
-        (*rows, focus.end) = (*rows + chunk.rows.len() + PATTERN_ROWS * patterns.len(), chunk.file.number);
+        *rows += chunk.rows.len() + PATTERN_ROWS * patterns.len();
+        focus.end = chunk.file.number;
         focus.has_phases |= chunk.rows.iter().any(has_phase);
         splicer.watch(chunk, &focus.spots);
         if *rows > LONG && focus.spots.iter().all(|spot| spot.file < focus.end) {
@@ -131,7 +132,8 @@ impl Draft {
         if let Some(&id) = self.ids.get(&old).or((old == 0).then_some(&0)) {
             return Some(id);
         }
-        let offsets = *chunk.offsets(old)?;
+        let patterns = &chunk.part.patterns;
+        let offsets = patterns.get(old.checked_sub(patterns.first()?.id)? as usize)?.offsets;
         let id = *self.patterns.entry(offsets).or_insert_with(|| {
             self.part.patterns.push(Pattern { id: self.part.patterns.len() as u32 + 1, offsets });
             self.part.patterns.len() as u32
@@ -144,7 +146,8 @@ impl Draft {
     fn add<'r>(&mut self, chunk: &Chunk, launch: u32, rows: impl Iterator<Item = &'r Event>) -> Option<()> {
         let base = self.order;
         for row in rows {
-            let (pattern, pattern2) = (self.pattern(chunk, row.pattern)?, self.pattern(chunk, row.pattern2)?);
+            let pattern = self.pattern(chunk, row.pattern)?;
+            let pattern2 = self.pattern(chunk, row.pattern2)?;
             let order = if row.order == 0 { 0 } else { base.saturating_add(row.order) };
             let mut row = Event { launch, pattern, pattern2, order, ..*row };
             if row.kind.has_box() {
@@ -168,10 +171,14 @@ pub fn copy(
     renumbered: &BTreeMap<u32, u32>,
     writer: &TraceWriter,
 ) -> Result<u64> {
-    let (trace, launches, old_ids) =
-        (reader.trace, reader.launches, Vec::from_iter(renumbered.keys().copied()));
-    let (mut drafts, mut full) = (BTreeMap::<u32, Draft>::new(), Vec::<(u32, Draft)>::new());
-    let (mut files, mut events) = (0, 0);
+    let trace = reader.trace;
+    let launches = &reader.program.launches;
+    let old_ids = Vec::from_iter(renumbered.keys().copied());
+    // The file that each series is filling, and those that wait to be written.
+    let mut drafts = BTreeMap::<u32, Draft>::new();
+    let mut full = Vec::<(u32, Draft)>::new();
+    let mut files = 0;
+    let mut events = 0;
     let mut write = |full: Vec<(u32, Draft)>| {
         let numbers = files..files + full.len() as u32;
         files = numbers.end;
@@ -184,8 +191,9 @@ pub fn copy(
             writer.write_part(number, series, &part)
         })
     };
-    reader.scan(scopes.clone(), |chunk, scopes| {
-        let (scope, file) = ((chunk.launch.id, Some(chunk.cluster)), chunk.file);
+    reader.scan(scopes.clone(), Detail::Steps, |chunk, scopes| {
+        let scope = (chunk.launch.id, Some(chunk.cluster));
+        let file = chunk.file;
         let focus = shortened.and_then(|(foci, how)| Some((foci.get(&scope)?, how)));
         let rows = chunk.rows.iter().zip(chunk.moments).filter(|(row, moment)| {
             focus.is_none_or(|(focus, how)| focus.keeps(how, file.number, row, **moment))

@@ -7,7 +7,8 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_analysis::evidence::{Evidence, Space};
 use warptrace_analysis::tables::{Item, Row, Tables};
-use warptrace_schema::{HostKind, Launch, Trace};
+use warptrace_analysis::trace::Program;
+use warptrace_schema::{HostKind, Launch};
 
 /// This many rows take little room.
 pub const FEW: usize = 2000;
@@ -31,14 +32,15 @@ pub enum Reach {
     All,
 }
 
-pub struct Host<'a> {
-    pub launches: &'a [Launch],
+pub struct Host {
+    /// As they are stored, in the order of their ids.
+    pub launches: Vec<Launch>,
     tables: Tables,
     /// The positions in `items` of each allocation and of its free.
     lifetimes: Vec<(usize, Option<usize>)>,
 }
 
-impl Deref for Host<'_> {
+impl Deref for Host {
     type Target = Tables;
 
     fn deref(&self) -> &Tables {
@@ -46,9 +48,11 @@ impl Deref for Host<'_> {
     }
 }
 
-impl<'a> Host<'a> {
-    pub fn load(trace: &Trace, launches: &'a [Launch]) -> Result<Self> {
-        let tables = Tables::load(trace, launches)?;
+impl Host {
+    pub fn load(program: &Program) -> Result<Self> {
+        let stored = |launch: &Launch| Launch { kernel: program.kernel_of(launch).id, ..launch.clone() };
+        let launches: Vec<Launch> = program.launches.iter().map(stored).collect();
+        let tables = Tables::load(&program.trace, &launches)?;
         let Tables { items, allocations, .. } = &tables;
         let (mut lifetimes, mut live) = (Vec::<(usize, Option<usize>)>::new(), FxHashMap::default());
         for (at, item) in items.iter().enumerate() {

@@ -31,6 +31,7 @@ mod tables;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use warptrace_analysis::trace::Program;
 use warptrace_analysis::{Family, Finding, Report, RuleSet};
 use warptrace_draft::Draft;
 use warptrace_schema::{Error, Trace};
@@ -74,17 +75,17 @@ pub fn slice(trace: &Trace, part: &Part, rules: &RuleSet, output: &Path, analyze
         Part::Finding(number) => Some(judge.finding(*number)?),
         Part::Launches(_) => None,
     };
-    let launches = rows::launches(trace)?;
+    let program = Program::load(trace)?;
     let mut slicer = Slicer {
-        reader: Reader::new(trace, &launches)?,
-        host: Host::load(trace, &launches)?,
+        reader: Reader::new(&program)?,
+        host: Host::load(&program)?,
         target: target.as_ref(),
         evidence: target.as_ref().map_or(&[], |finding| &finding.evidence),
         foci: Default::default(),
     };
     let scopes = match part {
         Part::Finding(_) => slicer.scopes()?,
-        Part::Launches(selection) => selection.scopes(trace, &launches)?,
+        Part::Launches(selection) => selection.scopes(trace, &slicer.host.launches)?,
     };
 
     for cut in slicer.cuts(&scopes) {

@@ -1,24 +1,37 @@
-//! Reads the events of a few clusters, and says how far its warp had come at each.
+//! Reads the events of a few clusters as they are stored, and says how far its warp had come at each.
 //!
-//! A file is skipped if the manifest shows other launches, or if it is of another series than the cluster.
+//! A file is skipped if the manifest shows other launches, or if it is of another series than the cluster. What a row
+//! touches, and which phase of an mbarrier it belongs to, are the analysis's answers.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Event, Kind, Launch, Part, PartInfo, Trace, flags, lanes, volume};
+use warptrace_analysis::barrier_uses;
+use warptrace_analysis::trace::bytes::Span;
+use warptrace_analysis::trace::op::Op;
+use warptrace_analysis::trace::{File, LaunchId, Program, SharedAddress, Space};
+use warptrace_schema::{Event, Kind, Launch, Part, PartInfo, Trace, volume};
+
+/// At most so many files are in memory at once.
+const MAX_OPEN_FILES: usize = 8;
 
 /// A launch, and one of its clusters or all of them.
 pub type Scope = (u32, Option<u32>);
 
+/// A cluster's uses of mbarriers, by block, warp and the row's step.
+type Phases = FxHashMap<(u32, u32, u32), Phase>;
+
 pub struct Reader<'a> {
     pub trace: &'a Trace,
-    /// In the order of their ids.
-    pub launches: &'a [Launch],
+    pub program: &'a Program,
     files: &'a [PartInfo],
     /// The first file of each cluster that has been asked for and seen.
     starts: FxHashMap<(u32, u32), &'a PartInfo>,
+    /// By launch and cluster.
+    phases: FxHashMap<(u32, u32), Phases>,
 }
 
 /// Where a row stands among the others of its cluster.
@@ -30,8 +43,15 @@ pub struct Moment {
     pub generation: u32,
     /// Its file and its `order`; 0 if it has none.
     pub time: u64,
-    /// The phase that its mbarrier was in, going by the parities that the hardware gave.
-    pub phase: Option<u32>,
+    /// Known only in a scan that asks for phases, and there in the clusters that its scopes name one by one.
+    pub phase: Option<Phase>,
+}
+
+/// The mbarrier that a row uses, and the phase that it was in. For a multicast it is the first of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Phase {
+    pub barrier: SharedAddress,
+    pub number: u32,
 }
 
 /// What one file holds of one cluster.
@@ -42,118 +62,113 @@ pub struct Chunk<'a> {
     pub part: &'a Part,
     pub rows: &'a [Event],
     pub moments: &'a [Moment],
+    program: &'a Program,
+    /// The position of its first row in the file.
+    start: usize,
+    /// The file, once something has needed it decoded.
+    decoded: &'a OnceCell<File>,
 }
 
 impl Chunk<'_> {
-    pub fn offsets(&self, pattern: u32) -> Option<&[i64; 32]> {
-        let index = pattern.checked_sub(self.part.patterns.first()?.id)?;
-        Some(&self.part.patterns.get(index as usize)?.offsets)
-    }
-
-    /// Whether an operand or the mbarrier of a row holds a byte. Only the bits of `bits` are compared.
-    pub fn touches(&self, row: &Event, byte: u64, bits: u64) -> bool {
-        let holds = |address: u64, pattern: u32, size: u32| {
-            let offsets = self.offsets(pattern).unwrap_or(&[0; 32]);
-            let start = |lane: usize| address.wrapping_add_signed(offsets[lane]) & bits;
-            lanes(row.mask).any(|lane| byte.wrapping_sub(start(lane)) < size.max(1).into())
-        };
-        holds(row.address, row.pattern, row.size)
-            || holds(row.address2, row.pattern2, row.size)
-            || u64::from(row.barrier) & bits == byte
-    }
-}
-
-/// The mbarrier that a row uses, with the rank of its block.
-pub fn mbarrier(launch: &Launch, row: &Event) -> Option<u32> {
-    use Kind::*;
-    match row.kind {
-        MbarrierInit | MbarrierWait | MbarrierWaitFailed | MbarrierInvalidate | CopyAsyncArrive => {
-            Some(row.address as u32 & 0xff_ffff | launch.cluster_of(row.block).1 << 24)
+    /// Whether the operands or the mbarrier of one of its rows hold a byte. A shared address is without a rank.
+    pub fn touches(&self, index: usize, space: Space, byte: u64) -> Result<bool> {
+        if space == Space::Shared
+            && self.moments[index].phase.is_some_and(|it| byte == u64::from(it.barrier.offset()))
+        {
+            return Ok(true);
         }
-        kind if is_arrival(kind) && kind != TensorCoreCommit => Some(row.address as u32),
-        BarrierSync | BarrierArrive => None,
-        _ => Some(row.barrier).filter(|&barrier| barrier != 0),
+        let file = match self.decoded.get() {
+            Some(file) => file,
+            None => {
+                let file = File::load(self.program, self.file)?;
+                self.decoded.get_or_init(|| file)
+            }
+        };
+        let holds = |span: Span| {
+            let start = if space == Space::Shared {
+                SharedAddress::new(span.start).offset().into()
+            } else {
+                span.start
+            };
+            byte.wrapping_sub(start) < span.len()
+        };
+        let row = file.row(self.program, self.start + index);
+        let op = row.op();
+        if let Op::Malloc(lanes) | Op::Free(lanes) = op {
+            return Ok(lanes.addresses(file).any(|(_, address)| address == byte));
+        }
+        let mut touches = false;
+        op.for_each_operand(row.geometry().blocks, |operand| {
+            if operand.space == space {
+                operand.footprint.spans(file, |span| touches |= holds(span));
+            }
+        });
+        Ok(touches)
     }
-}
-
-pub fn is_arrival(kind: Kind) -> bool {
-    use Kind::*;
-    (MbarrierArrive..=MbarrierDropNoComplete).contains(&kind)
-        || matches!(kind, CopyAsyncArrive | TensorCoreCommit)
 }
 
 pub fn is_block_barrier(row: &Event) -> bool {
     row.kind == Kind::BarrierSync && row.value == 0
 }
 
-/// The launches of a trace, in the order of their ids and with shapes that can be worked with.
-pub fn launches(trace: &Trace) -> Result<Vec<Launch>> {
-    let mut launches = trace.table::<Launch>()?;
-    launches.sort_unstable_by_key(|launch| launch.id);
-    for (launch, id) in launches.iter().zip(0..) {
-        ensure!(
-            launch.id == id && launch.has_possible_shape(),
-            "{}: launch {} is out of sequence, or has an impossible shape",
-            trace.root().display(),
-            launch.id
-        );
-    }
-    Ok(launches)
+/// Whether a scan works out the phases of mbarriers, which takes a replay of each cluster that has any.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Steps,
+    Phases,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(trace: &'a Trace, launches: &'a [Launch]) -> Result<Self> {
+    pub fn new(program: &'a Program) -> Result<Self> {
+        let trace = &program.trace;
         let files = trace.parts::<Event>()?;
-        Ok(Self { trace, launches, files, starts: FxHashMap::default() })
+        Ok(Self { trace, program, files, starts: FxHashMap::default(), phases: FxHashMap::default() })
     }
 
     /// Gives `visit` the chunks of the scopes, each cluster's in order. It may drop scopes to end sooner.
     pub fn scan(
         &mut self,
         mut scopes: BTreeSet<Scope>,
+        detail: Detail,
         mut visit: impl FnMut(&Chunk, &mut BTreeSet<Scope>) -> Result<()>,
     ) -> Result<()> {
+        let program = self.program;
         let mut counters = FxHashMap::<(u32, u32), Counter>::default();
-        let mut parts = vec![Part::default(); rayon::current_num_threads().min(8)];
-        let (mut files, mut moments) = (self.files.iter(), Vec::new());
+        let mut parts = vec![Part::default(); rayon::current_num_threads().min(MAX_OPEN_FILES)];
+        let mut files = self.files.iter();
         loop {
-            let wanted = files.by_ref().filter(|file| {
-                let [first, last] = file.launches.unwrap_or([0, u32::MAX]);
-                scopes.range((first, None)..=(last.max(first), Some(u32::MAX))).any(|&(launch, cluster)| {
-                    let start = cluster.and_then(|cluster| self.starts.get(&(launch, cluster)));
-                    start.is_none_or(|start| start.series == file.series && start.number <= file.number)
-                })
-            });
-            let batch: Vec<&PartInfo> = wanted.take(parts.len()).collect();
+            let batch: Vec<&PartInfo> =
+                files.by_ref().filter(|file| self.may_hold(file, &scopes)).take(parts.len()).collect();
             if batch.is_empty() {
                 return Ok(());
             }
             batch.par_iter().zip(&mut parts).try_for_each(|(file, part)| self.trace.read_part(file, part))?;
             for (&file, part) in batch.iter().zip(&parts) {
-                let mut rest = &part.events[..];
-                while let Some(first) = rest.first() {
-                    let launch = self.launches.get(first.launch as usize).filter(|launch| launch.recorded);
-                    let launch =
-                        launch.filter(|launch| u64::from(first.block) < volume(launch.grid())).ok_or_else(
-                            || self.trace.damaged(file, "an event lies in no launch's grid".into()),
-                        )?;
-                    let cluster = launch.cluster_of(first.block).0;
-                    let inside = |row: &Event| {
-                        row.launch == launch.id
-                            && u64::from(row.block) < volume(launch.grid())
-                            && launch.cluster_of(row.block).0 == cluster
-                    };
-                    let rows;
-                    (rows, rest) = rest.split_at(rest.partition_point(inside).max(1));
-                    let (key, own) = ((launch.id, cluster), (launch.id, Some(cluster)));
+                let decoded = &OnceCell::new();
+                let mut end = 0;
+                while end < part.events.len() {
+                    let start = end;
+                    let (launch, cluster, rows) = self.first_cluster(file, &part.events[start..])?;
+                    end += rows.len();
+                    let key = (launch.id, cluster);
+                    let own = (launch.id, Some(cluster));
                     if scopes.contains(&own) {
                         self.starts.entry(key).or_insert(file);
+                        if detail == Detail::Phases
+                            && !self.phases.contains_key(&key)
+                            && rows.iter().any(uses_mbarrier)
+                        {
+                            self.count_phases(launch.id, &scopes)?;
+                        }
                     } else if !scopes.contains(&(launch.id, None)) {
                         continue;
                     }
                     let counter = counters.entry(key).or_default();
-                    counter.count(launch, file, rows, &mut moments);
-                    visit(&Chunk { launch, cluster, file, part, rows, moments: &moments }, &mut scopes)?;
+                    let moments = &counter.count(launch, file, rows, self.phases.get(&key));
+                    visit(
+                        &Chunk { launch, cluster, file, part, rows, moments, program, start, decoded },
+                        &mut scopes,
+                    )?;
                     if counter.exited >= volume(launch.block()).saturating_mul(volume(launch.cluster())) {
                         counters.remove(&key);
                         scopes.remove(&own);
@@ -162,6 +177,53 @@ impl<'a> Reader<'a> {
             }
         }
     }
+
+    fn may_hold(&self, file: &PartInfo, scopes: &BTreeSet<Scope>) -> bool {
+        let [first, last] = file.launches.unwrap_or([0, u32::MAX]);
+        scopes.range((first, None)..=(last.max(first), Some(u32::MAX))).any(|&(launch, cluster)| {
+            let start = cluster.and_then(|cluster| self.starts.get(&(launch, cluster)));
+            start.is_none_or(|start| start.series == file.series && start.number <= file.number)
+        })
+    }
+
+    /// The launch and the cluster of the first of some rows, and the rows that are that cluster's.
+    fn first_cluster<'r>(
+        &self,
+        file: &PartInfo,
+        rows: &'r [Event],
+    ) -> Result<(&'a Launch, u32, &'r [Event])> {
+        let first = &rows[0];
+        let is_in_grid = |launch: &Launch, row: &Event| u64::from(row.block) < volume(launch.grid());
+        let launch = match self.program.launches.get(first.launch as usize) {
+            Some(launch) if launch.recorded && is_in_grid(launch, first) => launch,
+            _ => return Err(self.trace.damaged(file, "an event lies in no launch's grid".into()).into()),
+        };
+        let cluster = launch.cluster_of(first.block).0;
+        let is_inside = |row: &Event| {
+            row.launch == launch.id && is_in_grid(launch, row) && launch.cluster_of(row.block).0 == cluster
+        };
+        Ok((launch, cluster, &rows[..rows.partition_point(is_inside).max(1)]))
+    }
+
+    /// Replays those clusters of a launch that the scopes name, and that have not been replayed yet.
+    fn count_phases(&mut self, launch: u32, scopes: &BTreeSet<Scope>) -> Result<()> {
+        let named = scopes.range((launch, Some(0))..=(launch, Some(u32::MAX))).filter_map(|scope| scope.1);
+        let clusters: BTreeSet<u32> =
+            named.filter(|&cluster| !self.phases.contains_key(&(launch, cluster))).collect();
+        self.phases.extend(clusters.iter().map(|&cluster| ((launch, cluster), Phases::default())));
+        let is_wanted = |_: LaunchId, cluster: u32| clusters.contains(&cluster);
+        for used in barrier_uses(self.program, launch..launch + 1, &is_wanted)? {
+            let phases = self.phases.entry((launch, used.cluster)).or_default();
+            let phase = Phase { barrier: used.barrier, number: used.phase };
+            phases.entry((used.block, used.warp, used.event)).or_insert(phase);
+        }
+        Ok(())
+    }
+}
+
+fn uses_mbarrier(row: &Event) -> bool {
+    use Kind::*;
+    matches!(row.kind, MbarrierInit | MbarrierArrive | MbarrierWait | MbarrierWaitFailed)
 }
 
 /// How far a cluster has come.
@@ -169,40 +231,40 @@ impl<'a> Reader<'a> {
 struct Counter {
     /// By block and warp.
     warps: FxHashMap<(u32, u32), Warp>,
-    mbarriers: FxHashMap<u32, Phase>,
+    /// How many threads have exited.
     exited: u64,
 }
 
 #[derive(Default)]
 struct Warp {
     last: Moment,
+    /// The lanes that wait at a whole-block barrier.
     arrived: u32,
+    /// The lanes that have exited, or that the block does not have.
     gone: u32,
 }
 
-#[derive(Default)]
-struct Phase {
-    number: u32,
-    is_odd: Option<bool>,
-    has_arrivals: bool,
-}
-
 impl Counter {
-    fn count(&mut self, launch: &Launch, file: &PartInfo, rows: &[Event], moments: &mut Vec<Moment>) {
-        let mut turns = Vec::new();
-        moments.clear();
+    /// The moment of each of the cluster's next rows.
+    fn count(
+        &mut self,
+        launch: &Launch,
+        file: &PartInfo,
+        rows: &[Event],
+        phases: Option<&Phases>,
+    ) -> Vec<Moment> {
+        let mut moments = Vec::with_capacity(rows.len());
         for rows in rows.chunk_by(|a, b| (a.block, a.warp) == (b.block, b.warp)) {
             let threads = volume(launch.block()).saturating_sub(32 * u64::from(rows[0].warp)).min(32);
             let warp = (self.warps.entry((rows[0].block, rows[0].warp)))
                 .or_insert(Warp { gone: u32::MAX.unbounded_shl(threads as u32), ..Warp::default() });
             for row in rows {
-                warp.last.step = warp.last.step.saturating_add(1);
-                warp.last.time =
+                let last = &mut warp.last;
+                last.step = last.step.saturating_add(1);
+                last.time =
                     if row.order == 0 { 0 } else { u64::from(file.number) << 32 | u64::from(row.order) };
-                if row.order != 0 {
-                    turns.push((row.order, moments.len()));
-                }
-                moments.push(warp.last);
+                last.phase = phases.and_then(|phases| phases.get(&(row.block, row.warp, last.step)).copied());
+                moments.push(*last);
                 if is_block_barrier(row) {
                     warp.arrived |= row.mask;
                 } else if row.kind == Kind::BlockExit {
@@ -210,27 +272,11 @@ impl Counter {
                     warp.gone |= row.mask;
                 }
                 if warp.arrived != 0 && warp.arrived | warp.gone == u32::MAX {
-                    (warp.arrived, warp.last.generation) = (0, warp.last.generation.saturating_add(1));
+                    warp.arrived = 0;
+                    last.generation = last.generation.saturating_add(1);
                 }
             }
         }
-        turns.sort_unstable();
-        for (row, index) in turns.into_iter().map(|(_, index)| (&rows[index], index)) {
-            let Some(address) = mbarrier(launch, row) else { continue };
-            let phase = self.mbarriers.entry(address).or_default();
-            let is_odd = row.flags & flags::PARITY_ODD != 0;
-            if row.kind == Kind::MbarrierInit {
-                *phase = Phase::default();
-            // A parity may be older than its row, so it ends only a phase on which something has arrived.
-            } else if row.flags & flags::PARITY_KNOWN != 0
-                && row.kind != Kind::MbarrierWaitFailed
-                && *phase.is_odd.get_or_insert(is_odd) != is_odd
-                && phase.has_arrivals
-            {
-                *phase = Phase { number: phase.number + 1, is_odd: Some(is_odd), has_arrivals: false };
-            }
-            phase.has_arrivals |= is_arrival(row.kind);
-            moments[index].phase = Some(phase.number);
-        }
+        moments
     }
 }

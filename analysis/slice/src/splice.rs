@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use warptrace_schema::{Event, Kind};
 
 use crate::locate::Spot;
-use crate::rows::{Chunk, Moment, mbarrier};
+use crate::rows::{Chunk, Moment};
 
 /// How many of the first states are remembered.
 const EARLY_STATES: usize = 4096;
@@ -46,7 +46,7 @@ impl Splicer {
             let warp = *self.warps.entry((row.block, row.warp)).or_insert(count);
             self.latest.resize(self.warps.len(), moment);
             self.hashes.resize(self.warps.len(), 0);
-            let barrier = mbarrier(chunk.launch, row).zip(moment.phase.map(|phase| phase % 2));
+            let barrier = moment.phase.map(|phase| (phase.barrier.0, phase.number % 2));
             let hash = FxBuildHasher.hash_one((warp, row.site, row.mask, row.address, barrier));
             self.state ^= hash ^ std::mem::replace(&mut self.hashes[warp], hash);
             self.latest[warp] = moment;

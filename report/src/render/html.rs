@@ -9,6 +9,7 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use pulldown_cmark::Parser;
 use warptrace_analysis::evidence::Evidence;
+use warptrace_analysis::trace::Program;
 use warptrace_analysis::{Family, Finding, Label, Line, Rule, Severity, Unchecked};
 use warptrace_schema::Trace;
 
@@ -16,7 +17,7 @@ use crate::sources::Sources;
 use crate::words::{self, counted, harmless};
 use crate::{Outcome, Verdict};
 use warptrace_slice::host::Host;
-use warptrace_slice::rows::{self, Reader};
+use warptrace_slice::rows::Reader;
 
 /// The page shows this many findings, and draws the first of them.
 const MAX_FINDINGS: usize = 500;
@@ -49,15 +50,11 @@ pub fn html(outcome: &Outcome, trace: &Trace) -> Result<String> {
     shown.truncate(MAX_FINDINGS);
     let drawn: Vec<&Finding> = shown.iter().take(MAX_PICTURES).map(|shown| shown.0).collect();
 
-    let launches = rows::launches(trace)?;
+    let program = Program::load(trace)?;
     let (host, warps) = rayon::join(
-        || Host::load(trace, &launches),
+        || Host::load(&program),
         || {
-            if drawn.is_empty() {
-                Ok(Vec::new())
-            } else {
-                warps::draw(&mut Reader::new(trace, &launches)?, &drawn)
-            }
+            if drawn.is_empty() { Ok(Vec::new()) } else { warps::draw(&mut Reader::new(&program)?, &drawn) }
         },
     );
     let host = host?;

@@ -2,7 +2,7 @@
 
 use warptrace_schema::{Event, Kind, Named, flags};
 
-use warptrace_slice::rows::{Moment, is_arrival};
+use warptrace_slice::rows::Moment;
 
 /// How many of a warp's rows are read on each side of a marked one.
 pub const READ: u32 = 1000;
@@ -40,15 +40,21 @@ pub fn look(row: &Event) -> Option<(&'static str, String)> {
         ProxyFence => ("sync", "fence"),
         MbarrierInit => ("phased", "init"),
         MbarrierInvalidate => ("phased", "inval"),
-        kind if is_arrival(kind) => ("phased", "arrive"),
+        MbarrierArrive
+        | MbarrierArriveDrop
+        | MbarrierArriveNoComplete
+        | MbarrierDropNoComplete
+        | CopyAsyncArrive
+        | TensorCoreCommit => ("phased", "arrive"),
+        MbarrierExpect => ("phased", "expect"),
         MbarrierWait => ("phased", "wait"),
         MbarrierWaitFailed => ("phased", "waiting"),
         CopyAsync => ("copy", "cp.async"),
         BulkLoad | TensorLoad | BulkCopyShared | BulkReduceShared | LaunchControl => ("copy", "bulk load"),
-        BulkStore | BulkReduce => ("copy", "bulk store"),
+        BulkStore | BulkReduce | TensorStore | TensorReduce => ("copy", "bulk store"),
         AsyncStore | AsyncReduce => ("copy", "st.async"),
         Wgmma => ("copy", "wgmma"),
-        PipelineCommit => ("wait", "commit"),
+        PipelineCommit | BulkCommit => ("wait", "commit"),
         PipelineWait | WgmmaWait => return Some(("wait", format!("wait ≤{}", row.value))),
         BlockExit if row.mask == u32::MAX => ("edge", "exit"),
         BlockExit => ("edge", "lanes exit"),

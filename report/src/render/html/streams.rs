@@ -26,7 +26,7 @@ const AROUND: usize = 3;
 type Lane = (u32, usize);
 
 pub struct Streams<'a> {
-    host: &'a Host<'a>,
+    host: &'a Host,
     /// The calls near those that failed, in order.
     calls: Vec<ApiCall>,
     kernels: FxHashMap<u32, String>,

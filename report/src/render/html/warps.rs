@@ -17,7 +17,7 @@ use super::runs::{READ, Run, look, runs};
 use super::{clipped, first_instance};
 use crate::words;
 use warptrace_slice::locate::{Spot, locate};
-use warptrace_slice::rows::{Moment, Reader, is_block_barrier, mbarrier};
+use warptrace_slice::rows::{Detail, Moment, Phase, Reader, is_block_barrier};
 
 const MAX_LANES: usize = 6;
 const MAX_BANDS: usize = 4;
@@ -42,7 +42,7 @@ pub fn draw(reader: &mut Reader, findings: &[&Finding]) -> Result<Vec<Option<Mar
         warps.entry((spot.launch, spot.block, spot.warp)).or_default().push(spot.moment.step);
     }
     let mut rows = BTreeMap::<Warp, Vec<(Event, Moment)>>::new();
-    reader.scan(steps.keys().copied().collect(), |chunk, scopes| {
+    reader.scan(steps.keys().copied().collect(), Detail::Phases, |chunk, scopes| {
         let scope = (chunk.launch.id, Some(chunk.cluster));
         let Some(warps) = steps.get_mut(&scope) else { return Ok(()) };
         for (row, moment) in chunk.rows.iter().zip(chunk.moments) {
@@ -63,7 +63,7 @@ pub fn draw(reader: &mut Reader, findings: &[&Finding]) -> Result<Vec<Option<Mar
     let sites = reader.trace.select(|site: &Site| used.contains(&site.id))?;
     let sites = sites.into_iter().map(|site| (site.id, site)).collect();
     let pictures = findings.iter().zip(&spots).map(|(finding, spots)| {
-        let launch = &reader.launches[spots.iter().flatten().next()?.launch as usize];
+        let launch = &reader.program.launches[spots.iter().flatten().next()?.launch as usize];
         Some(Picture::new(finding, launch, &sites, spots, &rows).render())
     });
     Ok(pictures.collect())
@@ -120,23 +120,29 @@ impl<'a> Picture<'a> {
     /// For an asynchronous operation, the wait that covers it, if one of these warps makes it.
     fn cover(&self, (lane, index): Place) -> Option<Option<Place>> {
         use Kind::*;
+        let is_store = |kind| matches!(kind, BulkStore | BulkReduce | TensorStore | TensorReduce);
         let start = self.run((lane, index));
         let seen_complete = |user: &Run| {
-            let barrier = mbarrier(self.launch, &user.row).map(|address| address & 0xff_ffff);
+            let used = user.moment.phase?;
             let waits = self.places().filter(|(_, run)| {
                 run.row.kind == MbarrierWait
-                    && Some(run.row.address as u32 & 0xff_ffff) == barrier
                     && run.moment.time > user.moment.time
-                    && (run.row.block != user.row.block || run.moment.phase > user.moment.phase)
+                    && run.moment.phase.is_some_and(|seen| {
+                        seen.barrier.offset() == used.barrier.offset()
+                            && (seen.barrier != used.barrier || seen.number > used.number)
+                    })
             });
             waits.min_by_key(|(_, run)| run.moment.time).map(|found| found.0)
         };
         let wait = match start.row.kind {
-            CopyAsync | BulkStore | BulkReduce => PipelineWait,
+            CopyAsync => PipelineWait,
+            kind if is_store(kind) => PipelineWait,
             Wgmma => WgmmaWait,
             _ => return (look(&start.row)?.0 == "copy").then(|| seen_complete(start)),
         };
-        let (mut groups, mut step) = (0, start.moment.step);
+        let has_commits = self.lanes[lane].iter().any(|run| run.row.kind == BulkCommit);
+        let mut groups = 0;
+        let mut step = start.moment.step;
         let mut before = wait;
         for (run, later) in self.lanes[lane][index..].iter().zip(index..) {
             if run.moment.step > step.saturating_add(READ) {
@@ -147,8 +153,9 @@ impl<'a> Picture<'a> {
                 (CopyAsync, CopyAsyncArrive) => return Some(seen_complete(run)),
                 (CopyAsync, PipelineCommit) => groups += run.count,
                 (Wgmma, Wgmma) => groups += run.row.flags & flags::COMMITS,
-                // Their commits leave no row, so each run of them is taken for a group.
-                (BulkStore | BulkReduce, BulkStore | BulkReduce) => {
+                (first, BulkCommit) if is_store(first) => groups += run.count,
+                // Where their commits leave no row, each run of them is taken for a group.
+                (first, kind) if is_store(first) && is_store(kind) && !has_commits => {
                     groups += u32::from(before != run.row.kind)
                 }
                 (_, kind) if kind == wait && groups > run.row.value => return Some(Some((lane, later))),
@@ -315,18 +322,19 @@ impl<'a> Picture<'a> {
     fn add_bands(&mut self) {
         let mut uses = BTreeMap::<_, Vec<(usize, u32)>>::new();
         for run in self.lanes.iter().flatten().filter(|run| run.is_drawn) {
-            if let Some((address, phase)) = mbarrier(self.launch, &run.row).zip(run.moment.phase) {
-                uses.entry((self.launch.cluster_of(run.row.block).0, address))
+            if let Some(Phase { barrier, number }) = run.moment.phase {
+                uses.entry((self.launch.cluster_of(run.row.block).0, barrier))
                     .or_default()
-                    .push((run.item, phase));
+                    .push((run.item, number));
             }
         }
         let main = &self.finding.evidence[0];
-        let bands = uses.into_iter().map(|((_, address), uses)| {
-            let (rank, address) = (address >> 24, address & 0xff_ffff);
+        let bands = uses.into_iter().map(|((_, barrier), uses)| {
+            let rank = barrier.rank().0;
+            let address = barrier.offset();
             let owner =
                 if self.launch.cluster() == [1; 3] { String::new() } else { format!(", rank {rank}") };
-            let hot = main.phase.filter(|_| main.address == Some(address.into()));
+            let hot = if main.address == Some(address.into()) { main.phase } else { None };
             Band { title: ["mbarrier".into(), format!("{address:#x}{owner}")], uses, hot }
         });
         let mut bands: Vec<Band> = bands.collect();
