@@ -1,7 +1,7 @@
 """Tables and answers as Polars frames.
 
-Polars scans the stored tables itself. Views and SQL come from the command, as a stream of Arrow batches, so
-they are defined in one place and need not fit in memory.
+Polars scans the large stored tables itself. All else comes from the command, as a stream of Arrow batches, so that
+views are defined in one place and need not fit in memory.
 """
 
 import contextlib
@@ -54,12 +54,12 @@ def collect(traces: Iterable[StrPath], query: str, parameters: Mapping[str, int 
 
 def table(trace: Path, name: str) -> pl.LazyFrame:
     everything = f"SELECT * FROM {quoted(name)}"
-    if name not in ("accesses", "requests"):
+    if name in ("events", "patterns", "boxes") and trace.is_dir():
         paths = collect([trace], "SELECT path FROM parts WHERE name = $name", {"name": name})["path"].to_list()
-        if not paths or name == "launches" or trace.is_file():
-            # `launches` has columns that older traces lack, and a ZIP file has no paths.
-            return collect([trace], everything, {}).lazy()
         return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+    if name not in ("accesses", "requests"):
+        # The command fills in the columns that older traces lack.
+        return collect([trace], everything, {}).lazy()
 
     schema = collect([trace], f"{everything} LIMIT 0", {}).schema
 

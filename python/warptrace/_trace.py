@@ -35,6 +35,10 @@ class Trace:
 
     accesses = _Table()
     requests = _Table()
+    host_accesses = _Table()
+    barrier_uses = _Table()
+    unchecked = _Table()
+    assumed = _Table()
     events = _Table()
     patterns = _Table()
     boxes = _Table()
@@ -74,7 +78,7 @@ class Trace:
         """Runs SQL as `warptrace query` does. `$name` takes the value of the keyword argument `name`."""
         return sql(query, [self], **parameters)
 
-    def recipe(self, name: str, /, **parameters: int) -> pl.DataFrame:
+    def recipe(self, name: str, /, **parameters: int | str) -> pl.DataFrame:
         """Runs a named query, such as `bank-conflicts`."""
         from . import _frames
 
