@@ -122,7 +122,7 @@ def test_a_bulk_store_is_in_flight_past_a_wait_that_leaves_its_group_pending(sho
 
 def test_a_stale_wait_is_drawn_before_the_arrival_of_the_phase_that_it_misses(show):
     page = show(CASES / "barrier_wrong_parity.bug")
-    arrival, wait = boxes(page, ".warps .marked rect")
+    arrival, wait = boxes(page, "#finding-1 .warps .marked rect")
     (phase,) = boxes(page, ".phase.hot rect")
     assert page.locator(".phase.hot text").text_content() == "phase 1"
     assert phase["x"] < wait["x"] < arrival["x"] < phase["x"] + phase["width"]
@@ -177,9 +177,10 @@ def test_sarif_has_a_category_and_tells_what_was_not_checked(sarif):
 
 
 def test_junit_is_xml_in_which_hostile_text_stays_text(warptrace, hostile):
-    for trace, counts in [(hostile, ("1", "0")), (UNCHECKED, ("0", "1"))]:
+    unchecked = len(warptrace.report("analyze", UNCHECKED)["unchecked"])
+    for trace, counts in [(hostile, [1, 0, 2]), (UNCHECKED, [0, unchecked, unchecked + 1])]:
         (suite,) = ET.fromstring(warptrace.run("analyze", trace, "--format", "junit").stdout)
-        assert (suite.get("failures"), suite.get("errors"), suite.get("tests")) == (*counts, "2")
+        assert [int(suite.get(count)) for count in ["failures", "errors", "tests"]] == counts
         assert {element.tag for element in suite.iter()} <= {"testsuite", "testcase", "failure", "error", "system-out"}
         assert ("<script>" in "".join(suite.itertext())) == (trace == hostile)
 

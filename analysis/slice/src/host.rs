@@ -6,7 +6,7 @@ use std::ops::Deref;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_analysis::evidence::{Evidence, Space};
-use warptrace_analysis::tables::{Item, Row, Tables};
+use warptrace_analysis::tables::{Item, Lifetime, Lifetimes, Row, Tables};
 use warptrace_analysis::trace::Program;
 use warptrace_schema::{HostKind, Launch};
 
@@ -36,8 +36,7 @@ pub struct Host {
     /// As they are stored, in the order of their ids.
     pub launches: Vec<Launch>,
     tables: Tables,
-    /// The positions in `items` of each allocation and of its free.
-    lifetimes: Vec<(usize, Option<usize>)>,
+    lifetimes: Lifetimes,
 }
 
 impl Deref for Host {
@@ -53,19 +52,7 @@ impl Host {
         let stored = |launch: &Launch| Launch { kernel: program.kernel_of(launch).id, ..launch.clone() };
         let launches: Vec<Launch> = program.launches.iter().map(stored).collect();
         let tables = Tables::load(&program.trace, &launches)?;
-        let Tables { items, allocations, .. } = &tables;
-        let (mut lifetimes, mut live) = (Vec::<(usize, Option<usize>)>::new(), FxHashMap::default());
-        for (at, item) in items.iter().enumerate() {
-            let Row::Allocation(index) = item.row else { continue };
-            let key = (item.process, allocations[index].address);
-            if !allocations[index].freed {
-                live.insert(key, lifetimes.len());
-                lifetimes.push((at, None));
-            } else if let Some(made) = live.remove(&key) {
-                lifetimes[made].1 = Some(at);
-            }
-        }
-        Ok(Self { launches, tables, lifetimes })
+        Ok(Self { launches, lifetimes: Lifetimes::of(&tables), tables })
     }
 
     /// The position in `items` of the launch or host operation that some evidence names outright.
@@ -86,22 +73,12 @@ impl Host {
         process.map_or_else(|| (0..=processes.min(FEW as u32)).find_map(within), within)
     }
 
-    /// Whether the call of one item had begun by another. A module's variables are listed only after its first launch.
-    fn is_within_call(&self, item: usize, other: usize) -> bool {
-        (1..=self.items[other].seq).contains(&self.items[item].call)
-    }
-
-    /// The last allocation to hold an address before the item at `before`, and its free.
-    pub fn allocation(&self, address: u64, before: usize) -> Option<(usize, Option<usize>)> {
-        let process = self.items[before].process;
-        self.lifetimes.iter().copied().rfind(|&(made, _)| {
-            let item = &self.items[made];
-            let Row::Allocation(index) = item.row else { return false };
-            let allocation = &self.allocations[index];
-
-            item.process == process
-                && (made <= before || self.is_within_call(made, before))
-                && address.wrapping_sub(allocation.address) < allocation.size
+    /// The last allocation to hold an address by the item at `before`.
+    pub fn allocation(&self, address: u64, before: usize) -> Option<&Lifetime> {
+        self.lifetimes.all().iter().rfind(|lifetime| {
+            lifetime.process == self.items[before].process
+                && lifetime.live_from <= before
+                && (lifetime.bytes.start..lifetime.bytes.end).contains(&address)
         })
     }
 
@@ -117,22 +94,25 @@ impl Host {
         kept.extend(evidence.iter().filter_map(|evidence| self.operation(evidence)));
         let mut spans = self.spans(kept.iter().copied());
 
-        let mut lifetimes = Vec::new();
-        for instance in evidence.chunk_by(|a, b| a.instance == b.instance).filter(|_| reach >= Reach::Named) {
-            let Some(before) = self.operation(&instance[0]) else { continue };
-            let addresses =
-                instance.iter().filter(|it| it.space == Some(Space::Global)).filter_map(|it| it.address);
-            lifetimes.extend(addresses.filter_map(|address| self.allocation(address, before)));
+        let mut lifetimes = Vec::<&Lifetime>::new();
+        if reach >= Reach::Named {
+            for instance in evidence.chunk_by(|a, b| a.instance == b.instance) {
+                let Some(before) = self.operation(&instance[0]) else { continue };
+                let global = instance.iter().filter(|it| it.space == Some(Space::Global));
+                lifetimes.extend(global.filter_map(|it| self.allocation(it.address?, before)));
+            }
         }
-        lifetimes.extend(self.lifetimes.iter().copied().filter(|&(made, freed)| {
+        lifetimes.extend(self.lifetimes.all().iter().filter(|lifetime| {
             let is_live = |&(first, last): &(usize, usize)| {
-                (made <= last || self.is_within_call(made, last)) && freed.is_none_or(|freed| freed >= first)
+                lifetime.live_from <= last && lifetime.end.is_none_or(|(_, end)| end >= first)
             };
-            kept.contains(&made)
-                || freed.is_some_and(|freed| kept.contains(&freed))
-                || (reach >= Reach::Live && spans.get(&self.items[made].process).is_some_and(is_live))
+            kept.contains(&lifetime.made)
+                || lifetime.freed().is_some_and(|freed| kept.contains(&freed))
+                || (reach >= Reach::Live && spans.get(&lifetime.process).is_some_and(is_live))
         }));
-        kept.extend(lifetimes.into_iter().flat_map(|(made, freed)| freed.into_iter().chain([made])));
+        kept.extend(
+            lifetimes.into_iter().flat_map(|lifetime| lifetime.freed().into_iter().chain([lifetime.made])),
+        );
         if reach >= Reach::Lifetimes {
             spans = self.spans(kept.iter().copied().filter(|&at| self.items[at].stream != 0));
         }
@@ -151,7 +131,7 @@ impl Host {
         spans
     }
 
-    /// Adds the making of contexts and streams, and the rest of the graph launches that the kept rows are in.
+    /// Adds the making of contexts, streams and resources, and the rest of the graph launches that the kept rows are in.
     fn add_surroundings(&self, kept: &mut BTreeSet<usize>) {
         use HostKind::*;
         let items = || kept.iter().map(|&at| &self.items[at]);
@@ -160,19 +140,29 @@ impl Host {
         let spans = self.spans(kept.iter().copied());
         // Findings number the streams as they were made, so all of them stay unless they are many.
         let are_few = self.events.iter().filter(|event| event.kind == StreamCreate).count() <= FEW;
+        // A launch reaches textures and constants through these. If they are many, a wider reach brings them.
+        let is_resource =
+            |kind| matches!(kind, ModuleLoad | Constant | ArrayCreate | TextureCreate | TextureDestroy);
+        let has_few_resources = self.events.iter().filter(|event| is_resource(event.kind)).count() <= FEW;
         let mut makings = FxHashMap::default();
         for (at, item) in self.items.iter().enumerate() {
             let (Row::Event(index), process) = (item.row, item.process) else { continue };
             let Some(&(first, last)) = spans.get(&process) else { continue };
             match self.events[index].kind {
-                ContextCreate | StreamLegacy if at <= last => _ = kept.insert(at),
+                ContextCreate | GreenCreate | StreamLegacy | CaptureBegin | CaptureEnd if at <= last => {
+                    _ = kept.insert(at)
+                }
+                kind if is_resource(kind) && has_few_resources && at <= last => _ = kept.insert(at),
+                _ if item.node != 0 && calls.contains(&(process, item.call)) => _ = kept.insert(at),
                 StreamCreate if at <= last && (are_few || streams.contains(&(process, item.stream))) => {
                     let superseded =
                         (at < first && !are_few).then(|| makings.insert((process, item.stream), at));
                     superseded.flatten().map(|old| kept.remove(&old));
                     kept.insert(at);
                 }
-                GraphBegin | GraphNode | GraphEnd if calls.contains(&(process, item.call)) => {
+                GraphBegin | GraphNode | GraphNodeEnd | GraphSubmitted | GraphEnd
+                    if calls.contains(&(process, item.call)) =>
+                {
                     _ = kept.insert(at)
                 }
                 _ => {}

@@ -84,7 +84,8 @@ impl<'a> Streams<'a> {
     }
 
     fn words(&self, row: Row) -> [String; 2] {
-        let (host, bytes) = (self.host, |count: u64| format!("{} B", HumanCount(count)));
+        let host = self.host;
+        let bytes = |count: u64| format!("{} B", HumanCount(count));
         match row {
             Row::Launch(id) => {
                 let name = self.kernels.get(&host.launches[id].kernel).map_or("", |name| name);
@@ -115,17 +116,17 @@ impl<'a> Streams<'a> {
 
     /// The operations that a finding names: their positions in `operations`, each with that of its evidence.
     fn marks(&self, finding: &Finding) -> Vec<(usize, usize)> {
-        let (host, instance) = (self.host, first_instance(finding));
+        let host = self.host;
+        let instance = first_instance(finding);
         let main = instance.first().and_then(|main| host.operation(main));
         let named = instance.iter().enumerate().filter_map(|(index, evidence)| {
             let at = host.operation(evidence).or_else(|| {
-                let (made, freed) = host.allocation(evidence.address.or(instance[0].address)?, main?)?;
+                let lifetime = host.allocation(evidence.address.or(instance[0].address)?, main?)?;
                 // Where one call site does both, a finding names the free before the allocation.
                 let is_free =
                     |at: &usize| index + 1 < instance.len() && Some(host.items[*at].stack) == evidence.stack;
-                freed
-                    .filter(is_free)
-                    .or(Some(made).filter(|&at| Some(host.items[at].stack) == evidence.stack))
+                let is_making = Some(host.items[lifetime.made].stack) == evidence.stack;
+                lifetime.freed().filter(is_free).or(is_making.then_some(lifetime.made))
             })?;
             Some((self.operations.binary_search_by_key(&at, |operation| operation.0).ok()?, index))
         });
@@ -316,7 +317,7 @@ fn class(host: &Host, row: Row) -> Option<&'static str> {
         }
         Row::Event(index) => match host.events[index].kind {
             ContextSync | StreamSync | EventRecord | EventWait | EventSync | StreamWrite | StreamWait
-            | HostFunction | GraphBegin | GraphEnd => Some("sync"),
+            | StreamReduce | HostFunction | GraphBegin | GraphEnd => Some("sync"),
             _ => None,
         },
     }
