@@ -157,6 +157,32 @@ fn what_is_unchecked_is_shown_in_every_format_and_no_baseline_excuses_it() {
         assert_verdict(&["analyze", UNCHECKED], 2, said);
     }
     assert_verdict(&["diff", UNCHECKED, UNCHECKED], 2, "");
+    assert!(run(&["explain", unchecked["kind"].as_str().unwrap()]).1.contains("Remedy:"));
+}
+
+#[test]
+fn an_assumption_is_shown_in_every_format_and_can_be_dropped_in_every_command() {
+    let trace = "tests/fixtures/idioms/shared_exchange_loop";
+    let assumed = &json(&["analyze", trace])["assumed"][0];
+    let name = assumed["assumption"].as_str().unwrap();
+    assert!(assumed["count"].as_u64() > Some(0) && assumed["sites"][0]["function"].is_string(), "{assumed}");
+    assert_verdict(&["analyze", trace], 2, name);
+    assert_verdict(&["analyze", trace, "--no-assume", name], 1, "shared-race");
+    assert!(run(&["explain"]).1.contains(name) && run(&["explain", name]).1.contains("Can hide:"));
+
+    let archive = crate::archive::Scratch::with(&[]);
+    archive.expect("add", &[trace, "--name=a", "--no-assume", name], 0, "[shared-race]");
+    archive.expect("check", &[], 0, "1 unchanged");
+
+    let shard = archive.beside("shard");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_warptrace"));
+    command
+        .args(["shards", "run", trace, "--launches", "0", "1", "--no-assume", name])
+        .current_dir(project(""));
+    fs::write(&shard, command.output().unwrap().stdout).unwrap();
+    let merge = ["shards", "merge", trace, text(&shard), "--no-assume", name, "--no-shortcut=cluster-cache"];
+    assert_eq!(run(&merge), run(&["analyze", trace, "--no-assume", name]));
+    assert!(run(&merge[..4]).2.contains("other rules or assumptions"));
 }
 
 /// The racy case and then the correct one, each in a test and an NVTX range, and the racy one again in another test.
