@@ -90,25 +90,25 @@ pub fn migrated(expected: &[Expected], findings: &[Finding]) -> Vec<Expected> {
     if old.is_empty() {
         return current;
     }
-    // Each finding of that release, with the first of today's that is part of it and the number of its pairs.
-    let mut formers = BTreeMap::<&Former, (&Finding, usize)>::new();
+    // Each finding of that release, with the first of today's that is part of it.
+    let mut formers = BTreeMap::<&Former, &Finding>::new();
     for finding in findings {
         for former in finding.pairs.iter().flat_map(|pair| &pair.former) {
-            formers.entry(former).or_insert((finding, 0)).1 += 1;
+            formers.entry(former).or_insert(finding);
         }
     }
     let formers = Vec::from_iter(formers);
-    let place = |at: usize| whereabouts(formers[at].1.0);
+    let place = |at: usize| whereabouts(formers[at].1);
     let mut matcher = Matcher::new(old.len(), formers.len());
     matcher.join(
         |at| Some((&old[at].fingerprint, old[at].at.clone())),
         |at| Some((&formers[at].0.fingerprint, place(at))),
     );
     matcher.join(|at| Some(&old[at].fingerprint), |at| Some(&formers[at].0.fingerprint));
-    // A rule may label further places now, which changes the hash. With one pair, no new bug can have joined it.
+    // A rule may label further places now, which changes the hash. With one example, no new bug can have joined it.
     matcher.join(
         |at| Some((old[at].rule.as_str(), old[at].at.clone())),
-        |at| (formers[at].1.1 == 1).then(|| (formers[at].1.0.rule, place(at))),
+        |at| (formers[at].0.examples == 1).then(|| (formers[at].1.rule, place(at))),
     );
 
     let known: BTreeSet<&Former> =

@@ -6,12 +6,11 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
-
 use super::grouping::Sets;
 use super::identity::{code, wording};
 use super::pair::{hash, hex};
 use super::{Former, Label, Line, Observed, Places};
+use crate::rules::{barrier_invalidated, barrier_not_initialised, barrier_overwritten};
 use crate::trace::{At, short_name};
 
 /// What two places had in common if they were one line.
@@ -35,27 +34,44 @@ fn place(places: &Places, at: At) -> Place {
     }
 }
 
+/// The places by which it told examples apart. For a barrier's lifetime, that was one side alone.
+fn key_places(Observed { key, instances, .. }: &Observed) -> [At; 2] {
+    let marks = &instances.example.marks;
+    let only = if key.rule == &barrier_invalidated::RULE || key.rule == &barrier_not_initialised::RULE {
+        marks.last()
+    } else if key.rule == &barrier_overwritten::RULE {
+        marks.first()
+    } else {
+        None
+    };
+    only.map_or(key.places, |mark| [mark.at; 2])
+}
+
 /// For each observation that has no cause, the finding that it was part of.
 pub fn of(places: &Places, all: &[Observed], causes: &[Option<usize>]) -> Vec<Option<Former>> {
     let mut sets = Sets::new(all.len());
     let kept = all.iter().enumerate().filter(|(index, _)| causes[*index].is_none());
-    sets.join_by(kept.flat_map(|(index, Observed { key, .. })| {
-        key.places.map(|at| (index, (key.rule.name, place(places, at))))
+    sets.join_by(kept.flat_map(|(index, observed)| {
+        key_places(observed).map(|at| (index, (observed.key.rule.name, place(places, at))))
     }));
     let mut formers = vec![None; all.len()];
     for (group, members) in sets.into_lists().into_iter().enumerate() {
         if causes[members[0]].is_none() {
-            let observed: Vec<&Observed> = members.iter().map(|&member| &all[member]).collect();
-            let former = Former { group, fingerprint: fingerprint(places, &observed) };
+            let mut seen = BTreeSet::new();
+            let observed = members.iter().map(|&member| &all[member]);
+            let examples: Vec<&Observed> =
+                observed.filter(|it| seen.insert(BTreeSet::from(key_places(it)))).collect();
+            let former =
+                Former { group, fingerprint: fingerprint(places, &examples), examples: examples.len() };
             members.iter().for_each(|&member| formers[member] = Some(former.clone()));
         }
     }
     formers
 }
 
-fn fingerprint(places: &Places, members: &[&Observed]) -> String {
+fn fingerprint(places: &Places, examples: &[&Observed]) -> String {
     let program = places.program;
-    let first = &members[0].instances;
+    let first = &examples[0].instances;
     let kernel = first.origin.launch().map(|launch| &program.kernel_of(program.launch(launch)).name);
     let text = |label: Label| {
         if label.line.line != 0 {
@@ -67,16 +83,12 @@ fn fingerprint(places: &Places, members: &[&Observed]) -> String {
             None
         }
     };
-    let mut examples = FxHashMap::default();
-    for Observed { key, instances, .. } in members {
-        examples.entry(BTreeSet::from(key.places)).or_insert(&instances.example);
-    }
-    let marks = examples.values().flat_map(|example| &example.marks);
+    let marks = examples.iter().flat_map(|it| &it.instances.example.marks);
     let mut texts: BTreeSet<String> = marks.filter_map(|mark| text(places.label(mark.at, "")?)).collect();
     if texts.is_empty() {
         texts.insert(wording(&first.example.message));
     }
     let parts: Vec<&str> =
-        [members[0].key.rule.name].into_iter().chain(texts.iter().map(|it| &**it)).collect();
+        [examples[0].key.rule.name].into_iter().chain(texts.iter().map(|it| &**it)).collect();
     hex(hash(&parts))
 }

@@ -74,6 +74,8 @@ pub struct Former {
     pub group: usize,
     /// Its fingerprint then.
     pub fingerprint: String,
+    /// How many examples it had.
+    pub examples: usize,
 }
 
 impl Sighting {

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::TestRunner;
+use proptest::test_runner::{RngSeed, TestRunner};
 use rayon::prelude::*;
 use warptrace_analysis::{Family, Finding, Line, Report};
 
@@ -150,8 +150,10 @@ fn scenario(added: Added, known: Index, choice: Index) -> Option<[Recording; 3]>
 }
 
 fn check(added: Added, has_lines: bool, cases: u32) {
+    // A seed of its own, so that each kind of bug meets other known findings.
+    let rng_seed = RngSeed::Fixed(xxhash_rust::xxh3::xxh3_64(format!("{added:?} {has_lines}").as_bytes()));
     let strategy = (any::<Index>(), any::<Index>(), 1..100u32);
-    let outcome = TestRunner::new(ProptestConfig { max_shrink_iters: 0, ..seeded(cases) }).run(
+    let outcome = TestRunner::new(ProptestConfig { max_shrink_iters: 0, rng_seed, ..seeded(cases) }).run(
         &strategy,
         |(known, choice, moved)| {
             let recordings =
