@@ -1,4 +1,4 @@
-"""`warptrace query`: its SQL against DuckDB's, its formats, and what it refuses."""
+"""`warptrace query`: its formats, its guards and its errors. tests/sql compares its answers with DuckDB's."""
 
 import csv
 import io
@@ -6,8 +6,10 @@ import json
 import os
 import pty
 import random
+import re
 import select
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -38,47 +40,12 @@ def refusal(warptrace):
     return run
 
 
-def duck(trace):
-    connection = duckdb.connect()
-    connection.execute("SET VARIABLE trace = ?", [str(trace)])
-    connection.execute((ROOT / "examples/accesses.sql").read_text())
-    for table in trace.glob("*/"):
-        connection.execute(f"CREATE VIEW {table.name} AS FROM stored('{table.name}')")
-    return connection
-
-
 def rewrite(trace, table, **columns):
     """Sets columns of a table's first file."""
     path = min((trace / table).iterdir())
     old = pq.read_table(path)
     new = [{**row, **columns} for row in old.to_pylist()]
     pq.write_table(pa.Table.from_pylist(new, old.schema), path)
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        "race_missing_syncthreads.ok",
-        "race_ldmatrix_before_barrier.ok",
-        "clean_cp_async_zero_fill.ok",
-        "async_bulk_read_before_mbarrier.ok",
-        "async_bulk_store_source_overwritten.ok",
-        "async_st_async_read_before_wait.ok",
-        "barrier_cluster_exit_early.ok",
-        "../workloads/train",
-    ],
-)
-def test_the_view_for_duckdb_equals_ours(warptrace, tmp_path, case):
-    ours = tmp_path / "ours.parquet"
-    assert warptrace.run("query", CASES / case, "SELECT * FROM accesses", "-o", ours).returncode == 0
-    peer = duck(CASES / case)
-    assert peer.sql("FROM accesses").columns == pq.read_schema(ours).names
-    assert peer.sql("SELECT count(*) FROM accesses").fetchall() == [(pq.read_metadata(ours).num_rows,)] != [(0,)]
-    assert peer.sql(f"FROM accesses EXCEPT ALL FROM '{ours}' LIMIT 3").fetchall() == []
-
-
-def test_the_manual_prints_the_tested_view():
-    assert (ROOT / "examples/accesses.sql").read_text() in (ROOT / "docs/queries.md").read_text()
 
 
 def test_accesses_are_those_of_the_source(rows):
@@ -99,36 +66,6 @@ def test_accesses_are_those_of_the_source(rows):
     assert rows(CLEAN, query) == expected
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        "SELECT kind, count(*) FROM events GROUP BY kind",
-        "SELECT count(*) FROM events WHERE kind LIKE 'shared%'",
-        "SELECT count(*) FROM events WHERE kind = 'none'",
-        "SELECT DISTINCT kind FROM events",
-        "SELECT upper(kind) AS k, count(*) - 100000 FROM events GROUP BY k HAVING count(*) > 1000",
-        "SELECT kind, count(kind), count(*) FROM events GROUP BY kind",
-        "SELECT kind, COUNT(*) FROM events GROUP BY kind ORDER BY count(*) DESC, kind LIMIT 3",
-        "SELECT min(address), max(address), sum(address), sum(mask), avg(size) FROM events",
-        "SELECT address % 128, size // 4, count(*) FROM accesses WHERE launch = 3 GROUP BY address % 128, size // 4",
-        "SELECT name, count(*) FROM launches l JOIN kernels k ON l.kernel = k.id GROUP BY name",
-        'SELECT count(*) FROM events WHERE site IN (SELECT id FROM sites WHERE "offset" < 0x100)',
-        "SELECT count(*) FROM accesses WHERE launch BETWEEN 2 AND 4 AND kernel LIKE '%a%' AND lane = 3",
-        "SELECT id, sum(grid_x) OVER (ORDER BY id), rank() OVER (ORDER BY grid_x) - 5 FROM launches",
-        "SELECT a.id, count(b.id) FROM launches a LEFT JOIN kernels b ON a.id = b.id GROUP BY a.id",
-        "SELECT l.id, k.id FROM launches l JOIN kernels k ON l.kernel = k.id ORDER BY k.id DESC, l.id LIMIT 9",
-        "SELECT k.id, count(*) FROM launches l JOIN kernels k ON l.kernel = k.id GROUP BY k.id ORDER BY k.id LIMIT 3",
-        "SELECT size + 1, size * 2 FROM events ORDER BY size + 1 DESC, size * 2 LIMIT 3",
-        "SELECT count(*) FROM launches a JOIN launches b ON a.kernel = b.kernel AND a.id < b.id",
-        "SELECT count(DISTINCT address), count(*) FILTER (WHERE size = 4), sum(size = 4) - 100000 FROM events",
-        "SELECT 'it''s 0x10 \\'' ''''', 1e3, 7 / 2, - -1, 1 << 20 FROM launches LIMIT 1",
-    ],
-)
-def test_answers_equal_duckdb(rows, query):
-    expected = duck(TRAIN).sql(query.replace("0x100", "256")).fetchall()
-    assert sorted(rows(TRAIN, query)) == sorted(expected)
-
-
 def test_arithmetic_is_exact(rows):
     rng = random.Random(6)
 
@@ -137,7 +74,13 @@ def test_arithmetic_is_exact(rows):
             return rng.choice(["mask", "size", "warp", "address", "site", "3", "0xffffffff"])
         operator = rng.choice(["+", "-", "-", "*", "<<", ">>", "&", "%", "//"])
         right = term(depth - 1) if operator in "+-" else rng.choice(["(warp + 1)", "7", "0xb"])
-        return f"({term(depth - 1)} {operator} {right})"
+        left = term(depth - 1)
+        # Python and SQL differ on how these treat a negative number.
+        return (
+            f"(abs({left}) {operator} {right})"
+            if operator in ("<<", ">>", "%", "//")
+            else f"({left} {operator} {right})"
+        )
 
     terms = [term(depth) for depth in [1] * 40 + [2] * 60] + [
         "-size",
@@ -167,17 +110,18 @@ def test_every_listed_column_can_be_selected_and_has_its_type(warptrace, tmp_pat
     types = {"uint32": pa.uint32(), "uint64": pa.uint64(), "boolean": pa.bool_()}
     manual = (ROOT / "docs/schema.md").read_text()
     sections = warptrace.run("query", "--list").stdout.split("\n\n")[:-1]
-    assert len(sections) == 20
-    for index, section in enumerate(sections):
+    views = [section for section in sections if f"## {section.split(':')[0]}\n" not in manual]
+    assert len(sections) - len(views) == len(re.findall(r"^## [a-z_]+$", manual, re.MULTILINE))
+    for section in sections:
         head, *lines = section.splitlines()
         table, columns = head.split(":")[0], [line.split() for line in lines]
         query = "SELECT " + ", ".join(f'"{column[0]}"' for column in columns) + f" FROM {table}"
-        for suffix in ("csv", "json", "table", "parquet"):
+        for suffix in ("csv", "json", "txt", "parquet"):
             run = warptrace.run("query", RACY, query, "-o", tmp_path / f"{table}.{suffix}")
             assert run.returncode == 0, run.stderr
         for column, field in zip(columns, pq.read_schema(tmp_path / f"{table}.parquet"), strict=True):
             assert field.type == types.get(column[1].rstrip("?"), field.type), (table, field)
-        assert index < 4 or head.split(": ", 1)[1] in manual
+        assert section in views or head.split(": ", 1)[1] in manual
 
 
 def test_findings_are_those_of_analyze(warptrace, rows):
@@ -193,17 +137,77 @@ def test_several_traces_are_told_apart(rows, refusal):
     barriers = "SELECT trace, count(*) FROM events WHERE kind = 'barrier_sync' GROUP BY trace"
     assert rows(CLEAN, RACY, barriers) == [(str(CLEAN), 8)]
     assert rows(CLEAN, PIPELINE, "SELECT count(DISTINCT kernel), count(DISTINCT file) > 1 FROM accesses") == [(2, True)]
-    join = "SELECT count(*) FROM launches l JOIN kernels k ON l.kernel = k.id"
-    assert "l.trace = k.trace" in refusal(CLEAN, RACY, join)
-    assert rows(CLEAN, RACY, join + " AND l.trace = k.trace") == [(2,)]
     assert rows(CLEAN, RACY, "SELECT * FROM launches")[1][0] == str(RACY)
+    assert rows(CLEAN, RACY, "SELECT count(*) FROM launches") == [(2,)]
+
+
+JOIN = "SELECT count(*) FROM launches l JOIN kernels k ON l.kernel = k.id"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        JOIN,
+        JOIN + " WHERE l.trace = $one",
+        JOIN + " WHERE l.trace <> '' AND k.trace <> ''",
+        JOIN + " AND (l.trace = k.trace OR l.id = 0)",
+        JOIN + " AND l.trace = l.trace",
+        "WITH kernels AS (SELECT id FROM kernels) " + JOIN,
+        "WITH launches AS (SELECT kernel FROM launches GROUP BY kernel LIMIT 9) " + JOIN,
+        "SELECT count(*) FROM launches l, (SELECT * FROM kernels WHERE entry) k WHERE l.kernel = k.id",
+        "SELECT count(*) FROM launches WHERE kernel IN (SELECT id FROM kernels)",
+        "SELECT (SELECT count(*) FROM sites s WHERE s.kernel = l.kernel) FROM launches l",
+    ],
+)
+def test_a_join_across_traces_is_refused(refusal, query):
+    options = [f"--param=one={CLEAN}"] * ("$one" in query)
+    assert "a.trace = b.trace" in refusal(CLEAN, RACY, query, *options)
+
+
+@pytest.mark.parametrize(
+    ("query", "count"),
+    [
+        (JOIN + " AND l.trace = k.trace", 2),
+        (JOIN + " WHERE l.trace < k.trace", 1),
+        (JOIN + " WHERE l.trace = $one AND k.trace = $one", 1),
+        ("WITH kernels AS (SELECT trace AS origin, id FROM kernels) " + JOIN + " AND origin = l.trace", 2),
+        ("SELECT count(*) FROM launches WHERE (trace, kernel) IN (SELECT trace, id FROM kernels)", 2),
+        ("SELECT count(*) FROM launches WHERE trace IN (SELECT trace FROM findings)", 1),
+        ("SELECT count(*) FROM kernels JOIN (SELECT name FROM kernels GROUP BY name) USING (name)", 2),
+    ],
+)
+def test_a_join_that_says_which_traces_it_pairs_runs(rows, query, count):
+    assert rows(CLEAN, RACY, query, *[f"--param=one={CLEAN}"] * ("$one" in query)) == [(count,)]
+
+
+def test_a_kernel_matches_by_the_name_that_a_table_shows(warptrace, rows):
+    shown = warptrace.run("query", CLEAN, "SELECT DISTINCT kernel FROM accesses").stdout.splitlines()[2].strip()
+    ((full,),) = rows(CLEAN, "SELECT name FROM kernels")
+    assert shown != full
+    for condition, count in [("= $name", 768), ("IN ('other', $name)", 768), ("<> $name", 0)]:
+        for name in (shown, full):
+            assert rows(CLEAN, f"SELECT count(*) FROM accesses WHERE kernel {condition}", f"-pname={name}") == [
+                (count,)
+            ]
+
+
+def test_what_was_unchecked_or_assumed_is_a_table(warptrace, rows):
+    report = warptrace.report("analyze", TRAIN, "--rules=all")
+    assumed = [(item["assumption"], item["count"]) for item in report["assumed"]]
+    assert rows(TRAIN, "SELECT assumption, count FROM assumed", "--rules=all") == assumed
+    old = ROOT / "tests/frozen/format-1"
+    for trace in (TRAIN, old):
+        unchecked = [
+            (item["kind"], item["kernel"], item["count"]) for item in warptrace.report("analyze", trace)["unchecked"]
+        ]
+        assert rows(trace, "SELECT kind, kernel, count FROM unchecked") == unchecked
 
 
 @pytest.mark.parametrize(
     ("query", "message"),
     [
         ("SELECT adress FROM accesses", "`adress`. The nearest: `address`"),
-        ("SELECT e.KIND FROM events e", "The nearest: `kind`"),
+        ("SELECT e.knd FROM events e", "The nearest: `kind`"),
         ("SELECT lane FROM events", "It is in: accesses"),
         ("SELECT * FROM event", "The nearest: `events`"),
         ("SELECT FROM WHERE x", "error"),
@@ -211,16 +215,22 @@ def test_several_traces_are_told_apart(rows, refusal):
         ("SELECT 0X10 FROM events", "not a number"),
         ("SELECT 0x10000000000000000 FROM events", "64 bits"),
         ("SELECT mask >> 1 & 1 FROM events", "parentheses"),
-        ("SELECT size + 1, count(*) FROM events", "GROUP BY"),
-        ("SELECT sum(1) FROM events", "count(*)"),
-        ("SELECT k.id FROM launches l JOIN kernels k ON l.kernel = k.id ORDER BY l.id", "select it too"),
-        ("SELECT kind FROM events GROUP BY kind ORDER BY count(*)", "select it too"),
-        ("SELECT kind, sum(count(*)) OVER () FROM events GROUP BY kind", "OVER"),
-        ("SELECT avg(size) OVER (ORDER BY site) FROM events", "running"),
-        ("WITH events AS (SELECT 1) SELECT * FROM events", "another name"),
-        ("SELECT * FROM sites s LEFT JOIN events e ON s.id < e.site", "inner join"),
+        ("SELECT mask ^ 1 FROM events", "xor(a, b)"),
+        ("SELECT size + 1, count(*) FROM events", "`size` must be in GROUP BY"),
+        ("SELECT kind FROM events WHERE count(*) > 1", "WHERE cannot hold an aggregate"),
+        ("SELECT id FROM launches, kernels", "more than one table"),
+        ("SELECT 1 // warp FROM events", "division by zero"),
+        ("SELECT 0xffffffffffffffff * 0xffffffffffffffff", "128 bits"),
+        ("SELECT (SELECT id FROM sites)", "more than one row"),
+        ("SELECT 1 AS a0" + "".join(f", size + a{n} + a{n} AS a{n + 1}" for n in range(40)) + " FROM events", "parts"),
+        (
+            "WITH t0 AS (FROM launches)"
+            + "".join(f", t{n + 1} AS (FROM t{n} UNION ALL FROM t{n})" for n in range(40))
+            + " FROM t40",
+            "steps",
+        ),
         ("SELECT $x FROM events", "--param x="),
-        ("SELECT kind FROM events ORDER BY 0", "error"),
+        ("SELECT kind FROM events ORDER BY 0", "place 0"),
         ("SELECT size" + " + 1" * 1000 + " FROM events", "nests"),
         ("SELECT 1" + "+1" * 30000, "limit"),
     ],
@@ -255,7 +265,13 @@ def test_output_files_are_new_and_whole(refusal, tmp_path):
     (tmp_path / "mine.csv").write_text("mine")
     assert "exists" in refusal(CLEAN, "SELECT * FROM events", "-o", tmp_path / "mine.csv")
     refusal(CLEAN, "SELECT CAST(kind AS INT) FROM events", "-o", tmp_path / "failed.csv")
+    assert ".parquet" in refusal(CLEAN, "SELECT * FROM events", "-o", tmp_path / "rows.xlsx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_slice_says_that_it_is_partial(warptrace, tmp_path):
+    assert warptrace.run("slice", RACY, "--block", "1", "-o", tmp_path / "slice").returncode == 0
+    assert "is a slice" in warptrace.run("query", tmp_path / "slice", "SELECT count(*) FROM events").stderr
 
 
 def test_an_incomplete_trace_says_so(warptrace, tmp_path):
@@ -292,7 +308,7 @@ def test_a_filter_on_launches_loses_no_row(rows, condition):
     files = json.loads((TRAIN / "manifest.json").read_text())["tables"]["events"]
     assert len({tuple(file["launches"]) for file in files}) > 1
     query = f"SELECT count(*), min(launch), max(launch) FROM events WHERE {condition}"
-    assert rows(TRAIN, query) == duck(TRAIN).sql(query).fetchall()
+    assert rows(TRAIN, query) == duckdb.sql(query.replace("events", f"'{TRAIN}/events/*.parquet'")).fetchall()
 
 
 @pytest.mark.parametrize("table", ["events", "patterns"])
@@ -306,9 +322,9 @@ def test_a_damaged_file_is_an_error(refusal, tmp_path, table, damage):
 def test_only_the_manifests_files_are_read_and_only_findings_analyses(rows, refusal, tmp_path):
     trace = shutil.copytree(CLEAN, tmp_path / "trace")
     shutil.copy(min((trace / "events").iterdir()), trace / "events/stray.parquet")
-    min((trace / "allocations").iterdir()).write_bytes(b"damaged")
+    min((trace / "api_calls").iterdir()).write_bytes(b"damaged")
     assert rows(trace, "SELECT count(*) FROM accesses") == [(768,)]
-    assert "allocations" in refusal(trace, "SELECT * FROM findings")
+    assert "api_calls" in refusal(trace, "SELECT * FROM findings", "--rules=all")
 
 
 def test_the_prompt_survives_errors_and_remembers(warptrace, tmp_path):
@@ -337,6 +353,29 @@ def test_the_prompt_survives_errors_and_remembers(warptrace, tmp_path):
         (b"FROM accesses;\r", b"768"),
     )
     session((b"\x1b[A\r", b"768"))
+
+
+def test_ctrl_c_at_the_prompt_stops_only_the_statement(warptrace, tmp_path):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"XDG_STATE_HOME": str(tmp_path), "TERM": "dumb"}
+    command = [warptrace.path, "query", TRAIN]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
+        try:
+            seen = b""
+            while b"sql> " not in seen:
+                seen += os.read(ours, 4096)
+            os.write(ours, b"SELECT count(*) FROM events a, events b WHERE a.site + b.site = 1;\n")
+            while b"interrupted" not in seen:
+                assert process.poll() is None
+                if select.select([ours], [], [], 0.5)[0]:
+                    seen += os.read(ours, 4096)
+                else:
+                    process.send_signal(signal.SIGINT)
+            os.write(ours, b".quit\n")
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    os.close(ours), os.close(theirs)
 
 
 def test_an_archive_is_queried_by_the_names_of_its_entries(warptrace, rows, tmp_path):

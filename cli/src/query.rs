@@ -11,13 +11,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use warptrace_analysis::RuleSet;
+use warptrace_analysis::Options;
 use warptrace_archive::Traces;
-use warptrace_query::{Database, Recipe, Statement, Style, list, parse};
-use warptrace_schema::{Ending, Gap, GapKind, Trace};
-
-use crate::{print, progress};
+use warptrace_draft::{Draft, is_free};
+use warptrace_query::{Copies, Database, Recipe, Refusal, Statement, Style, list, parse};
 use warptrace_report::words::harmless;
+use warptrace_schema::{Ending, GapKind, Trace};
+
+use crate::arguments::Model;
+use crate::{interrupt, print, progress, say};
 
 #[derive(clap::Args)]
 #[command(
@@ -48,9 +50,11 @@ pub struct Arguments {
     /// The most rows of a table. The other formats have all
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_rows: usize,
-    /// The rules that fill `findings`, with commas between: their names, `default` or `all`
-    #[arg(long, default_value = "default")]
-    rules: RuleSet,
+    /// Write the tables that the SQL names into this new folder, and print a script that runs it in DuckDB
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["recipe", "format", "output"])]
+    duckdb: Option<PathBuf>,
+    #[command(flatten)]
+    model: Model,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -79,25 +83,19 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
     ensure!(!arguments.inputs.is_empty(), "give a trace's folder, and then the SQL");
     // Before standard input is waited for.
     let is_missing =
-        |input: &&OsString| !input.to_string_lossy().contains("://") && !Path::new(input).is_dir();
+        |input: &&OsString| !input.to_string_lossy().contains("://") && !Path::new(input).exists();
     if let Some(missing) = arguments.inputs.iter().find(is_missing) {
         bail!(warptrace_schema::Error::Missing(missing.into()));
     }
-    let statements = arguments.statements(sql)?;
-    for (name, value) in warptrace_query::settings(statements.as_deref()) {
+    let text = arguments.text(sql)?;
+    for (name, value) in warptrace_query::SETTINGS {
         // SAFETY: no other thread has been started.
         unsafe { std::env::set_var(name, value.to_string()) };
     }
-    // Polars panics on some SQL and on some damaged files. That is reported as any other error.
+    // Polars panics on some damaged files. That is reported as any other error.
     panic::set_hook(Box::new(|_| {}));
     // The main thread's stack is too small.
-    let work = std::thread::spawn(move || {
-        let (database, _archives) = open(&arguments.inputs, arguments.rules.clone())?;
-        match statements {
-            Some(statements) => arguments.answer(&database, &statements),
-            None => prompt::run(|text| arguments.answer(&database, &parse(text, &[])?)),
-        }
-    });
+    let work = std::thread::spawn(move || arguments.serve(text));
     work.join().map_err(failure)?.map(|()| 0)
 }
 
@@ -106,8 +104,13 @@ fn failure(panic: Box<dyn Any + Send>) -> anyhow::Error {
     anyhow!("the query could not be run: {}", text.unwrap_or("no reason was given"))
 }
 
+/// Adds to a refusal how DuckDB can run the query.
+fn with_way_out(error: anyhow::Error, how: &str) -> anyhow::Error {
+    if error.is::<Refusal>() { anyhow!("{error}. To run it in DuckDB, {how}") } else { error }
+}
+
 /// The archives own the traces that were downloaded, and must outlive the database.
-fn open(locations: &[OsString], rules: RuleSet) -> Result<(Database, Vec<Traces>)> {
+fn open(locations: &[OsString], options: Options) -> Result<(Database, Vec<Traces>)> {
     let (mut folders, mut archives) = (Vec::new(), Vec::new());
     for location in locations {
         let name = Path::new(location).components().as_path().display().to_string();
@@ -127,18 +130,14 @@ fn open(locations: &[OsString], rules: RuleSet) -> Result<(Database, Vec<Traces>
         traces.push((name, Trace::open(&folder)?));
     }
     for (name, trace) in &traces {
-        let ending = trace.manifest().provenance.ending;
-        let lost = trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?.into_iter().map(|gap| gap.what);
-        let stopped = (ending != Ending::Exit(0)).then(|| format!("the program {ending}"));
-        stopped.into_iter().chain(lost).for_each(|why| warn(&format!("{name} is incomplete: {why}")));
+        warn_if_partial(name, trace)?;
     }
     let analyze = move |name: &str, trace: &Trace| {
-        let report = progress::analyze(
-            trace,
-            &warptrace_analysis::Options { rules: rules.clone(), ..Default::default() },
-        )?;
+        let report = progress::analyze(trace, &options)?;
         if !report.complete {
-            warn(&format!("{name} may have more findings: {}", report.incomplete.join("; ")));
+            let unchecked = (!report.unchecked.is_empty()).then(|| "see the table `unchecked`".into());
+            let reasons: Vec<_> = report.incomplete.iter().cloned().chain(unchecked).collect();
+            say(&format!("warning: {name} may have more findings: {}", reasons.join("; ")));
         }
         Ok(report)
     };
@@ -146,35 +145,97 @@ fn open(locations: &[OsString], rules: RuleSet) -> Result<(Database, Vec<Traces>
     Ok((Database::new(traces, several, Box::new(analyze)), archives))
 }
 
-fn warn(text: &str) {
-    eprintln!("warning: {}", harmless(text));
+fn warn_if_partial(name: &str, trace: &Trace) -> Result<()> {
+    let ending = trace.manifest().provenance.ending;
+    if ending != Ending::Exit(0) {
+        say(&format!("warning: {name} is incomplete: the program {ending}"));
+    }
+    let gaps = warptrace_analysis::gaps(trace)?;
+    for gap in gaps.iter().filter(|gap| gap.kind == GapKind::Lost) {
+        say(&format!("warning: {name} is incomplete: {}", gap.what));
+    }
+    if gaps
+        .iter()
+        .any(|gap| matches!(gap.kind, GapKind::Cut | GapKind::CutGlobalWrites | GapKind::CutSharedWrites))
+    {
+        say(&format!(
+            "warning: {name} is a slice, so it holds only part of its run. `gaps` says what was cut"
+        ));
+    }
+    Ok(())
 }
 
 impl Arguments {
-    /// What to run; `None` for the prompt.
-    fn statements(&self, sql: Option<OsString>) -> Result<Option<Vec<Statement>>> {
-        let text = match (sql, &self.file, self.recipe) {
-            (None, _, Some(recipe)) => return Ok(Some(vec![recipe.statement(&self.param)?])),
+    /// The SQL that was given; `None` for a recipe or the prompt.
+    fn text(&self, sql: Option<OsString>) -> Result<Option<String>> {
+        Ok(Some(match (sql, &self.file, self.recipe) {
             (None, Some(file), _) => std::fs::read_to_string(file)
                 .with_context(|| format!("reading {} as UTF-8", file.display()))?,
             (None, None, None) if !io::stdin().is_terminal() => io::read_to_string(io::stdin())?,
-            (None, None, None) => {
-                ensure!(self.output.is_none() && self.param.is_empty(), "--output and --param need a query");
-                return Ok(None);
-            }
+            (None, None, _) => return Ok(None),
             (Some(sql), None, None) => sql.into_string().map_err(|_| anyhow!("the SQL is not UTF-8"))?,
             (Some(sql), ..) => {
                 bail!("{sql:?} is no trace, and SQL cannot be given beside --file or --recipe")
             }
+        }))
+    }
+
+    fn serve(&self, text: Option<String>) -> Result<()> {
+        if text.is_none() && self.recipe.is_none() && self.duckdb.is_none() {
+            ensure!(self.output.is_none() && self.param.is_empty(), "--output and --param need a query");
+            let (database, _archives) = open(&self.inputs, self.model.options())?;
+            let how = "start with `warptrace query TRACE --duckdb views > views.sql; duckdb -init views.sql`";
+            return prompt::run(|text| {
+                let answered = parse(text, &[]).and_then(|statements| self.answer(&database, &statements));
+                answered.map_err(|error| with_way_out(error, how))
+            });
+        }
+        interrupt::remove_drafts_on_signal()?;
+        let text = text.unwrap_or_default();
+        let answered = match &self.duckdb {
+            Some(folder) => self.hand_to_duckdb(&text, folder),
+            None => self.answer_once(&text),
         };
-        let statements = parse(&text, &self.param)?;
+        answered.map_err(|error| with_way_out(error, "end the command with `--duckdb views | duckdb`"))
+    }
+
+    fn answer_once(&self, text: &str) -> Result<()> {
+        let statements = match self.recipe {
+            Some(recipe) => vec![recipe.statement(&self.param)?],
+            None => parse(text, &self.param)?,
+        };
         ensure!(!statements.is_empty(), "there is no statement to run");
-        Ok(Some(statements))
+        let (database, _archives) = open(&self.inputs, self.model.options())?;
+        self.answer(&database, &statements)
+    }
+
+    fn hand_to_duckdb(&self, text: &str, folder: &Path) -> Result<()> {
+        ensure!(is_free(folder), warptrace_schema::Error::Exists(folder.into()));
+        let (database, _archives) = open(&self.inputs, self.model.options())?;
+        let draft = Draft::folder(folder).with_context(|| format!("making {}", folder.display()))?;
+        let of_events = self.inputs.iter().any(|input| !Path::new(input).is_dir());
+        let copies = Copies { written_in: draft.path(), read_from: folder, of_events };
+        let script = database.for_duckdb(text, &self.param, &copies)?;
+        draft.publish()?;
+        // The script is for a program, so nothing may be taken out of it.
+        Ok(io::stdout().write_all(script.as_bytes())?)
+    }
+
+    fn format(&self) -> Result<Format> {
+        let (None, Some(path)) = (self.format, &self.output) else {
+            return Ok(self.format.unwrap_or(Format::Table));
+        };
+        Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("txt" | "table") => Format::Table,
+            Some("csv") => Format::Csv,
+            Some("json") => Format::Json,
+            Some("parquet") => Format::Parquet,
+            _ => bail!("{} must end in .csv, .json, .parquet or .txt. Or give --format", path.display()),
+        })
     }
 
     fn answer(&self, database: &Database, statements: &[Statement]) -> Result<()> {
-        let by_ending = || Format::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
-        let format = match self.format.or_else(by_ending).unwrap_or(Format::Table) {
+        let format = match self.format()? {
             Format::Table => warptrace_query::Format::Table(self.max_rows),
             _ if statements.len() > 1 => {
                 bail!("there are {} statements; this format holds one", statements.len())
@@ -202,8 +263,14 @@ impl Arguments {
             let written = write(&mut io::stdout(), io::stdout().is_terminal());
             return written.or_else(|error| if closed(&error) { Ok(()) } else { Err(error) });
         };
-        let file = std::fs::File::create_new(path);
-        let mut file = file.with_context(|| format!("making the new file {}", path.display()))?;
-        write(&mut file, false).inspect_err(|_| drop(std::fs::remove_file(path)))
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists already. Give the name of a new file",
+            path.display()
+        );
+        let making = || format!("making the new file {}", path.display());
+        let draft = Draft::file(path).with_context(making)?;
+        write(&mut std::fs::File::create_new(draft.path()).with_context(making)?, false)?;
+        draft.publish().with_context(making)
     }
 }

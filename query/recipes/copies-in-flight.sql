@@ -1,14 +1,24 @@
 -- The asynchronous loads of each stage of one block's pipelines, and how many were in flight with them.
--- $launch = 0: the launch.
+-- $kernel = NULL: the kernel.
+-- $launch = NULL: the launch; by default the first that was recorded, of that kernel.
 -- $block = 0: the block.
 -- $thread = 0: the thread whose `cp.async` copies are followed.
 -- A stage is a committed group of that thread, or an mbarrier on which its copies or the block's bulk and tensor
 -- loads complete. The `bytes` of tensor loads are not known.
 -- `in_flight` is the most copies of its pipeline that were issued and not yet waited for when the stage was filled.
-WITH own AS (
-  SELECT trace, event, part * 0x100000000 + "order" AS step, kind, address, value, size
-  FROM events
-  WHERE launch = $launch AND block = $block AND warp = $thread // 32 AND ((mask >> ($thread % 32)) & 1) = 1
+WITH chosen AS (
+  SELECT l.trace, min(l.id) AS launch, arg_min(name, l.id) AS kernel
+  FROM launches l JOIN kernels k ON l.trace = k.trace AND l.kernel = k.id
+  WHERE recorded AND ($launch IS NULL OR l.id = $launch) AND ($kernel IS NULL OR name = $kernel)
+  GROUP BY l.trace
+), of_block AS (
+  SELECT trace, event, part * 0x100000000 + "order" AS step, warp, mask, kind, address, barrier, value, size
+  FROM events JOIN chosen USING (trace, launch)
+  WHERE launch BETWEEN (SELECT min(launch) FROM chosen) AND (SELECT max(launch) FROM chosen) AND block = $block
+), own AS (
+  SELECT trace, event, step, kind, address, value, size
+  FROM of_block
+  WHERE warp = $thread // 32 AND ((mask >> ($thread % 32)) & 1) = 1
     AND kind IN ('copy_async', 'copy_async_arrive', 'pipeline_commit', 'pipeline_wait')
 ), counted AS (
   SELECT *,
@@ -39,10 +49,10 @@ WITH own AS (
   FROM counted
   WHERE kind = 'copy_async_arrive'
   UNION ALL
-  SELECT trace, part * 0x100000000 + "order" AS step, coalesce(barrier, address) AS barrier_address,
+  SELECT trace, step, coalesce(barrier, address) AS barrier_address,
     kind <> 'mbarrier_wait' AS is_copy, CAST(kind <> 'mbarrier_wait' AS BIGINT) AS copies, nullif(size, 0) AS bytes
-  FROM events
-  WHERE launch = $launch AND block = $block AND kind IN ('bulk_load', 'bulk_copy_shared', 'tensor_load', 'mbarrier_wait')
+  FROM of_block
+  WHERE kind IN ('bulk_load', 'bulk_copy_shared', 'tensor_load', 'mbarrier_wait')
 ), begun AS (
   SELECT *, sum(copies) OVER (PARTITION BY trace, barrier_address ORDER BY step) AS issued FROM signalled
 ), pending AS (
@@ -64,4 +74,6 @@ WITH own AS (
     barrier_address, copies, bytes, in_flight
   FROM by_barrier
 )
-SELECT * FROM stages ORDER BY trace, pipeline, stage
+SELECT trace, launch, kernel, s.* EXCLUDE (trace)
+FROM stages s JOIN chosen USING (trace)
+ORDER BY trace, pipeline, stage

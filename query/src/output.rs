@@ -8,7 +8,9 @@ use std::sync::mpsc::sync_channel;
 use anyhow::{Context, Result};
 use polars::prelude::*;
 
-use crate::{plain, terminal};
+use crate::errors::plain;
+use crate::run::{collect, prepared};
+use crate::terminal;
 
 /// The rows of a batch, and of a Parquet row group.
 const BATCH_ROWS: usize = 1 << 16;
@@ -45,14 +47,9 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn leave_out(&mut self, name: &str) {
-        Arc::make_mut(&mut self.schema).shift_remove(name);
-        self.frame = self.frame.clone().drop(by_name([name], false, false));
-    }
-
     /// All its rows.
     pub fn collect(self) -> Result<DataFrame> {
-        Ok(self.frame.collect_with_engine(Engine::Streaming).map_err(plain)?.unwrap_single())
+        collect(self.frame).map_err(plain)
     }
 
     /// Writes all its rows, or the first of a table.
@@ -116,7 +113,8 @@ impl Answer {
         let (sender, batches) = sync_channel(1);
         let send = PlanCallback::new(move |batch: DataFrame| Ok(sender.send(batch).is_err()));
         let sink = self.frame.sink_batches(send, true, NonZeroUsize::new(BATCH_ROWS))?;
-        let query = std::thread::spawn(move || sink.collect_with_engine(Engine::Streaming).map(drop));
+        let query =
+            std::thread::spawn(move || prepared(sink).collect_with_engine(Engine::Streaming).map(drop));
         let mut any = false;
         for mut batch in batches {
             any = true;

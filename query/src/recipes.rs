@@ -1,10 +1,10 @@
 //! Named queries. Each is a file of SQL whose first line is its summary, and whose lines `-- $name = value: ...`
 //! give its parameters' defaults. Every recipe keeps traces apart, and `trace` is left out if there is one.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::catalog;
-use crate::parse::{Statement, parse};
+use crate::errors::no_such;
+use crate::sql::{Parameter, Parameters, Statement, statements};
 
 /// A named query.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ impl Recipe {
     /// The recipe of this name.
     pub fn named(name: &str) -> Result<Self> {
         let found = Self::all().into_iter().find(|recipe| recipe.name == name);
-        found.ok_or_else(|| catalog::no_such("recipe", name, Self::all().iter().map(|recipe| recipe.name)))
+        found.ok_or_else(|| no_such("recipe", name, Self::all().iter().map(|recipe| recipe.name)))
     }
 
     /// What it answers, in a line.
@@ -38,17 +38,35 @@ impl Recipe {
         self.sql.lines().next().unwrap_or_default().trim_start_matches("-- ").into()
     }
 
-    /// Its statement, with these parameters in place of the defaults. They are all numbers.
-    pub fn statement(&self, parameters: &[(String, String)]) -> Result<Statement> {
-        for (name, value) in parameters {
-            crate::arithmetic::number(value).map_err(|error| error.context(format!("--param {name}")))?;
+    /// Its parameters, each with its default if it has one.
+    fn parameters(&self) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+        let declarations =
+            self.sql.lines().filter_map(|line| Some(line.strip_prefix("-- $")?.split_once(':')?.0));
+        declarations
+            .map(|text| text.split_once(" = ").map_or((text, None), |(name, value)| (name, Some(value))))
+    }
+
+    /// Its statement, with these parameters in place of the defaults. All but `kernel` are numbers.
+    pub fn statement(&self, given: &[(String, String)]) -> Result<Statement> {
+        let mut parameters = Parameters::default();
+        for (name, default) in self.parameters() {
+            let default =
+                default.map(|text| if text == "NULL" { Parameter::Null } else { Parameter::read(text) });
+            parameters.0.extend(default.map(|default| (name.into(), default)));
         }
-        let defaults = self
-            .sql
-            .lines()
-            .filter_map(|line| line.strip_prefix("-- $")?.split_once(':')?.0.split_once(" = "));
-        let all: Vec<_> =
-            defaults.map(|(name, value)| (name.into(), value.into())).chain(parameters.to_vec()).collect();
-        Ok(Statement { is_recipe: true, ..parse(self.sql, &all)?.remove(0) })
+        for (name, text) in given {
+            let known: Vec<_> = self.parameters().map(|parameter| format!("`{}`", parameter.0)).collect();
+            if !known.contains(&format!("`{name}`")) {
+                let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+                bail!("the recipe {} has no parameter `{name}`. It has {known}", self.name);
+            }
+            let value = match Parameter::read(text) {
+                Parameter::Integer(_) if name == "kernel" => Parameter::Text(text.clone()),
+                Parameter::Text(_) if name != "kernel" => bail!("--param {name}: `{text}` is not a number"),
+                value => value,
+            };
+            parameters.0.push((name.clone(), value));
+        }
+        Ok(Statement { is_recipe: true, ..statements(self.sql, &parameters)?.remove(0) })
     }
 }

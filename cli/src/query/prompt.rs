@@ -3,14 +3,14 @@
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
-use warptrace_query::{is_finished, list};
+use warptrace_query::{interruption, is_finished, list};
 
-use crate::print;
-use warptrace_report::words::harmless;
+use crate::{print, say};
 
 const HELP: &str = "End a statement with `;`. `.list [NAME]` describes the tables. Ctrl-D or `.quit` leaves.";
 
@@ -27,7 +27,9 @@ pub fn run(answer: impl Fn(&str) -> Result<()>) -> Result<()> {
     let history = history();
     // There is none the first time, and the prompt works without one.
     let _ = history.as_ref().map(|path| editor.load_history(path));
-    eprintln!("{HELP}");
+    // While a line is read, the editor gets Ctrl-C as a key. While a statement runs, it stops only that.
+    signal_hook::flag::register(signal_hook::consts::SIGINT, interruption())?;
+    say(HELP);
     let mut text = String::new();
     loop {
         match editor.readline(if text.is_empty() { "sql> " } else { "...> " }) {
@@ -45,11 +47,12 @@ pub fn run(answer: impl Fn(&str) -> Result<()>) -> Result<()> {
             _ => {
                 editor.add_history_entry(&text)?;
                 let _ = history.as_ref().map(|path| editor.append_history(path));
+                interruption().store(false, Ordering::Relaxed);
                 answer(&text)
             }
         };
         if let Err(error) = done {
-            eprintln!("error: {}", harmless(&format!("{error:#}")));
+            say(&format!("error: {error:#}"));
         }
         text.clear();
     }

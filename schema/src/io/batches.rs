@@ -67,9 +67,10 @@ impl<C: Columns> Batches<C> {
     }
 
     /// Lets the other columns stay empty.
-    pub fn only(mut self, name: &str) -> Self {
+    pub fn only(mut self, names: &[&str]) -> Self {
         if let Source::Pages(_, readers) = &mut self.0 {
-            let others = readers.iter_mut().zip(C::Row::columns()).filter(|column| column.1.name != name);
+            let others =
+                readers.iter_mut().zip(C::Row::columns()).filter(|column| !names.contains(&column.1.name));
             others.for_each(|(reader, _)| *reader = None);
         }
         self

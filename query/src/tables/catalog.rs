@@ -2,11 +2,7 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Result, anyhow};
 use warptrace_schema::{ColumnInfo, TableInfo};
-
-use crate::shape::Shape;
-use crate::{Recipe, TRACE, terminal};
 
 /// A column's name, type and meaning.
 type Declared = (&'static str, &'static str, &'static str);
@@ -55,17 +51,19 @@ const COST: [Declared; 5] = [
     ("sectors", "uint64", "The aligned 32-byte sectors that hold those bytes."),
     ("conflicts", "uint64", "In shared memory: the extra passes that bank conflicts cost. Elsewhere 0."),
 ];
-const FINDING: [Declared; 18] = [
+const FINDING: [Declared; 20] = [
     ("number", "uint64", "Counted from 1, as `analyze` does."),
     ("fingerprint", "string", "It stays the same when the program is rebuilt, moved or run again."),
     ("rule", "string", "The rule's name."),
     ("family", "string", "`race`, `async`, `barrier`, `host` or `memory`."),
     ("severity", "string", "`error` or `warning`."),
     ("message", "string", "What is wrong."),
+    ("caused_by", "uint64", "The number of a finding that this one may follow from; else null."),
     ("kernel", "string", "The kernel in which it first happened; null if it is about the host's work."),
     ("launch", "uint32", "The launch in which it first happened; likewise."),
     ("nvtx", "string", "That launch's NVTX ranges; null if it had none."),
     ("test", "string", "The pytest test that made that launch; likewise."),
+    ("tests", "list of string", "Every pytest test in which it happened."),
     ("file", "string", "The innermost source file of the main place."),
     ("line", "uint32", "The line in it."),
     ("files", "list of string", "The files of all its places, the main one first."),
@@ -74,6 +72,23 @@ const FINDING: [Declared; 18] = [
     ("count", "uint64", "How many warp instructions or host operations ran into it."),
     ("blocks", "uint64", "In how many blocks or clusters."),
     ("help", "string", "What to change."),
+];
+const UNCHECKED: [Declared; 8] = [
+    ("kind", "string", "The kind's name, which `warptrace explain` takes."),
+    ("what", "string", "What that kind means."),
+    ("kernel", "string", "The kernel; null if it is the host's work."),
+    ("file", "string", "The innermost source file; null if it is a launch as a whole."),
+    ("line", "uint32", "The line in it."),
+    ("offset", "uint64", "The distance in bytes from the start of the kernel or library."),
+    ("count", "uint64", "How many operations or launches."),
+    ("remedy", "string", "What to do about it."),
+];
+const ASSUMED: [Declared; 5] = [
+    ("assumption", "string", "Its name, which `--no-assume` takes."),
+    ("what", "string", "What it takes for granted."),
+    ("count", "uint64", "How often it was used."),
+    ("files", "list of string", "The files of the places where it was used most."),
+    ("lines", "list of uint32", "Their lines."),
 ];
 const FILE: [Declared; 3] = [
     ("name", "string", "The table."),
@@ -102,6 +117,8 @@ pub fn tables() -> &'static [TableInfo] {
                 &[&WHO, &WHAT, &COST, &WHERE],
             ),
             view("findings", "What `analyze` reports. Reading this table runs the analysis.", &[&FINDING]),
+            view("unchecked", "What `analyze` could not check. It too runs the analysis.", &[&UNCHECKED]),
+            view("assumed", "The assumptions that `analyze` used. It too runs the analysis.", &[&ASSUMED]),
             view("parts", "The Parquet files of the trace, in order.", &[&FILE]),
         ];
         views.into_iter().chain(stored).collect()
@@ -114,61 +131,22 @@ pub fn is_by_name(column: &ColumnInfo) -> bool {
     column.about.ends_with(by_name!(""))
 }
 
-/// Describes every table and recipe, or the one of this name in full.
-pub fn list(name: Option<&str>) -> Result<String> {
-    let recipes = || Recipe::all().into_iter();
-    let Some(name) = name else {
-        let summaries = recipes().map(|recipe| vec![recipe.name.into(), recipe.summary()]);
-        return Ok(tables().iter().map(|table| describe(table) + "\n").collect::<String>()
-            + "Every table also has `trace`: the trace's name. Recipes:\n"
-            + &terminal::aligned(summaries));
-    };
-    if let Some(table) = tables().iter().find(|table| table.name == name) {
-        let values = table.columns.iter().filter(|column| !column.names.is_empty()).map(|column| {
-            let rows = column.names.iter().map(|&(name, about)| vec![name.into(), about.into()]);
-            format!("\nValues of `{}`:\n{}", column.name, terminal::aligned(rows))
-        });
-        return Ok(describe(table) + &values.collect::<String>());
+/// Whether the table has a row or more for most events.
+pub fn is_of_events(table: &str) -> bool {
+    matches!(table, "events" | "requests" | "accesses")
+}
+
+/// Whether a column of this name holds addresses, handles or masks.
+pub fn is_hex(column: &str) -> bool {
+    const NAMES: &str = "pc mask context stream node module object source target src_context dst_context src_stream dst_stream";
+    column.contains("address") || NAMES.split(' ').any(|name| name == column)
+}
+
+/// Whether the column holds demangled names.
+pub fn is_symbol(table: &str, column: &str) -> bool {
+    match column {
+        "kernel" => !matches!(table, "launches" | "sites"),
+        "name" => table == "kernels",
+        other => other == "function",
     }
-    let names = tables().iter().map(|table| table.name).chain(recipes().map(|recipe| recipe.name));
-    let recipe = recipes().find(|recipe| recipe.name == name);
-    Ok(recipe.ok_or_else(|| no_such("table or recipe", name, names))?.sql.into())
-}
-
-fn describe(table: &TableInfo) -> String {
-    let rows = table.columns.iter().map(|column| {
-        let null = if column.nullable { "?" } else { "" };
-        vec![column.name.into(), format!("{}{null}", column.type_name), column.about.into()]
-    });
-    format!("{}: {}\n{}", table.name, table.about, terminal::aligned(rows))
-}
-
-/// The error for a name that is not known, with the nearest that are.
-pub fn no_such<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
-    let lower = name.to_lowercase();
-    let mut near: Vec<_> = known.map(|known| (strsim::jaro_winkler(&lower, known), known)).collect();
-    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    near.dedup();
-    let near: Vec<_> = near.iter().take(3).map(|(_, name)| format!("`{name}`")).collect();
-    anyhow!(
-        "there is no {what} `{name}`. The nearest: {}. `warptrace query --list` shows all",
-        near.join(", ")
-    )
-}
-
-/// The first table or column of a statement that nothing declares.
-pub fn unknown(shape: &Shape) -> Option<anyhow::Error> {
-    let own = || shape.aliases.iter().map(String::as_str);
-    let known = || tables().iter().map(|table| table.name).chain(own());
-    if let Some(name) = shape.tables.iter().find(|name| !known().any(|known| known == *name)) {
-        return Some(no_such("table", name, known()));
-    }
-    let read = || tables().iter().filter(|table| shape.tables.contains(table.name));
-    let known =
-        || read().flat_map(|table| &table.columns).map(|column| column.name).chain([TRACE]).chain(own());
-    let name = shape.columns.iter().find(|name| !known().any(|known| known == *name))?;
-    let has = |table: &&TableInfo| table.columns.iter().any(|column| column.name == name);
-    let others: Vec<_> = tables().iter().filter(has).map(|table| table.name).collect();
-    let error = no_such("column", name, known());
-    Some(if others.is_empty() { error } else { anyhow!("{error}. It is in: {}", others.join(", ")) })
 }
