@@ -170,8 +170,26 @@ def test_busiest_sites(recipe, tmp_path):
     ]
 
 
+def test_a_recipe_takes_a_kernel_by_either_name(recipe, warptrace):
+    trace = CASES / "host_two_streams_same_buffer.bug"
+    kernels = {kernel for (kernel,) in recipe("busiest-sites", trace, "kernel")}
+    assert len(kernels) > 1
+    for kernel in kernels:
+        for name in (kernel, kernel.split("(")[0].split()[-1]):
+            assert set(recipe("busiest-sites", trace, "kernel", kernel=name)) == {(kernel,)}
+    (name,) = {kernel for (kernel,) in recipe("barrier-phases", TENSORS, "kernel")}
+    for each in ("bank-conflicts", "uncoalesced", "barrier-phases", "copies-in-flight"):
+        options = [TENSORS, "--recipe", each]
+        assert warptrace.report("query", *options, f"-pkernel={name}") == warptrace.report("query", *options)
+
+
+def test_a_tensor_load_has_its_bytes(recipe):
+    stages = recipe("copies-in-flight", TENSORS, "copies bytes")
+    assert stages and all(bytes == copies * stages[0][1] // stages[0][0] > 0 for copies, bytes in stages)
+
+
 def test_every_recipe_keeps_traces_apart(warptrace):
-    traces = [TENSORS, CASES / "async_wait_group_too_loose.ok", CASES / "../workloads/train"]
+    traces = [TENSORS, CASES / "async_wait_group_too_loose.ok", CASES / "host_two_streams_same_buffer.bug"]
     names = [line.split()[0] for line in warptrace.run("query", "--list").stdout.split("Recipes:\n")[1].splitlines()]
     assert len(names) == 7
     for name in names:
@@ -192,6 +210,8 @@ def test_every_recipe_keeps_traces_apart(warptrace):
         (["--recipe=who-touched"], "--param address="),
         (["--recipe=who-touched", "--param=address=0 OR 1=1"], "not a number"),
         (["--recipe=busiest-sites", "--param=tpo=1"], "no parameter `tpo`"),
+        (["--recipe=bytes-moved", "--param=kernel=reverse"], "no parameter `kernel`"),
+        (["--recipe=uncoalesced", "--param=kernel=revers"], "no kernel `revers`. The nearest: `"),
         (["--recipe=bank-conflict"], "`bank-conflicts`"),
     ],
 )

@@ -1,35 +1,23 @@
 -- What one block did with each mbarrier, in order, and in which phase.
--- $launch = 0: the launch.
+-- $kernel = NULL: the kernel.
+-- $launch = NULL: the launch; by default the first that was recorded, of that kernel.
 -- $block = 0: the block.
 -- $first = 0: the lowest barrier's address.
 -- $last = 0xffffffff: the highest.
 -- An arrival or copy counts towards `phase`. A wait that passed saw `phase` complete: -1 if none had yet.
--- Phases are counted from the parity that the hardware reported, so `phase` is null for another block's barrier.
-WITH used AS (
-  SELECT trace, warp, kind, site, bit_count(mask) AS lanes,
-    part * 0x100000000 + "order" AS step,
-    coalesce(barrier, address) AS barrier_address,
-    CASE WHEN (flags & 4) > 0 AND kind <> 'mbarrier_wait_failed' THEN (flags & 8) // 8 END AS odd
-  FROM events
-  WHERE launch = $launch AND block = $block AND kind <> 'mbarrier_copy_notice'
-    AND (kind LIKE 'mbarrier%' OR kind = 'copy_async_arrive' OR (barrier IS NOT NULL AND kind NOT LIKE 'barrier%'))
-), lives AS (
-  SELECT *, sum(kind = 'mbarrier_init') OVER (PARTITION BY trace, barrier_address ORDER BY step) AS life
-  FROM used
-  WHERE barrier_address BETWEEN $first AND $last
-), seen AS (
-  SELECT *, max(step * 2 + odd) OVER (PARTITION BY trace, barrier_address, life ORDER BY step) % 2 AS parity
-  FROM lives
-), flips AS (
-  SELECT *, coalesce(parity, 0) <> coalesce(lag(parity) OVER (PARTITION BY trace, barrier_address, life ORDER BY step), 0)
-    AND kind <> 'mbarrier_init' AS flipped
-  FROM seen
-), phases AS (
-  SELECT *, sum(flipped) OVER (PARTITION BY trace, barrier_address, life ORDER BY step) AS completed
-  FROM flips
+WITH chosen AS (
+  SELECT l.trace, min(l.id) AS launch
+  FROM launches l JOIN kernels k ON l.trace = k.trace AND l.kernel = k.id
+  WHERE recorded AND ($launch IS NULL OR l.id = $launch) AND ($kernel IS NULL OR name = $kernel)
+  GROUP BY l.trace
+), kinds AS (
+  SELECT trace, launch, warp, kind, row_number() OVER (PARTITION BY trace, warp ORDER BY event) AS warp_event
+  FROM events JOIN chosen USING (trace, launch)
+  WHERE launch BETWEEN (SELECT min(launch) FROM chosen) AND (SELECT max(launch) FROM chosen) AND block = $block
 )
-SELECT p.trace, barrier_address,
-  CASE WHEN parity IS NOT NULL OR life > 0 THEN completed - CAST(kind = 'mbarrier_wait' AS BIGINT) END AS phase,
-  warp, kind, lanes, file, line
-FROM phases p JOIN sites s ON p.trace = s.trace AND p.site = s.id
+SELECT trace, launch, kernel, barrier_address, phase - CAST(role = 'wait' AS BIGINT) AS phase, warp, kind,
+  bit_count(mask) AS lanes, file, line
+FROM barrier_uses JOIN kinds USING (trace, launch, warp, warp_event)
+WHERE launch BETWEEN (SELECT min(launch) FROM chosen) AND (SELECT max(launch) FROM chosen) AND block = $block
+  AND barrier_address BETWEEN $first AND $last
 ORDER BY trace, barrier_address, step

@@ -4,7 +4,7 @@
 -- $block = 0: the block.
 -- $thread = 0: the thread whose `cp.async` copies are followed.
 -- A stage is a committed group of that thread, or an mbarrier on which its copies or the block's bulk and tensor
--- loads complete. The `bytes` of tensor loads are not known.
+-- loads complete.
 -- `in_flight` is the most copies of its pipeline that were issued and not yet waited for when the stage was filled.
 WITH chosen AS (
   SELECT l.trace, min(l.id) AS launch, arg_min(name, l.id) AS kernel
@@ -15,6 +15,12 @@ WITH chosen AS (
   SELECT trace, event, part * 0x100000000 + "order" AS step, warp, mask, kind, address, barrier, value, size
   FROM events JOIN chosen USING (trace, launch)
   WHERE launch BETWEEN (SELECT min(launch) FROM chosen) AND (SELECT max(launch) FROM chosen) AND block = $block
+), delivered AS (
+  SELECT trace, event, max(size) AS bytes
+  FROM requests
+  WHERE launch BETWEEN (SELECT min(launch) FROM chosen) AND (SELECT max(launch) FROM chosen) AND block = $block
+    AND op = 'write' AND kind IN ('bulk_load', 'bulk_copy_shared', 'tensor_load')
+  GROUP BY trace, event
 ), own AS (
   SELECT trace, event, step, kind, address, value, size
   FROM of_block
@@ -50,8 +56,8 @@ WITH chosen AS (
   WHERE kind = 'copy_async_arrive'
   UNION ALL
   SELECT trace, step, coalesce(barrier, address) AS barrier_address,
-    kind <> 'mbarrier_wait' AS is_copy, CAST(kind <> 'mbarrier_wait' AS BIGINT) AS copies, nullif(size, 0) AS bytes
-  FROM of_block
+    kind <> 'mbarrier_wait' AS is_copy, CAST(kind <> 'mbarrier_wait' AS BIGINT) AS copies, bytes
+  FROM of_block LEFT JOIN delivered USING (trace, event)
   WHERE kind IN ('bulk_load', 'bulk_copy_shared', 'tensor_load', 'mbarrier_wait')
 ), begun AS (
   SELECT *, sum(copies) OVER (PARTITION BY trace, barrier_address ORDER BY step) AS issued FROM signalled

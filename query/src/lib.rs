@@ -46,5 +46,5 @@ pub const SETTINGS: [(&str, usize); 4] = [
     // A join holds this many rows of each side while it looks for the smaller.
     ("POLARS_JOIN_SAMPLE_LIMIT", 1_000_000),
     // Planning recurses through every step of a query.
-    ("RUST_MIN_STACK", 256 << 20),
+    ("RUST_MIN_STACK", 64 << 20),
 ];

@@ -167,7 +167,7 @@ class Generator:
         table, scope = self.table(0, small=True)
         scope.subqueries = False
         terms = [self.value(scope, "bool", 1)] if self.chance(0.5) else []
-        if self.chance(0.6) and (outer.traces or not self.several):
+        if outer.traces or self.chance(0.6) and not self.several:
             terms += self.link(outer, scope)
         rows = f"FROM {table}" + (f" WHERE {' AND '.join(f'({term})' for term in terms)}" if terms else "")
         item = self.value(scope, "int", 1)

@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use polars::prelude::*;
+use rustc_hash::FxHashSet;
 use sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier};
 
 use super::from::values;
-use super::scope::{Binder, Field, Relation, same};
+use super::scope::{Binder, Field, Relation};
 use super::select::{Ending, numbered};
 use crate::errors::{excerpt, refuse};
 use crate::plan::{Aggregate, Over, Plan, Reduce, Shared, push_down};
@@ -205,14 +206,14 @@ impl Binder<'_> {
     }
 }
 
-/// `SELECT a.id, b.id` gives `id` and `b.id`.
+/// `SELECT a.id, b.id` gives `id` and `b.id`, and `SELECT id, id` gives `id` and `id_1`.
 fn make_names_unique(fields: &mut [Field]) {
-    for place in 0..fields.len() {
-        let (earlier, [field, ..]) = fields.split_at_mut(place) else { unreachable!() };
+    let mut taken = FxHashSet::default();
+    let mut numbers = 1..;
+    for field in fields {
         let qualified = field.table.take().map(|table| format!("{table}.{}", field.name));
-        let numbered = (1..).map(|number| format!("{}_{number}", field.name));
+        let numbered = numbers.by_ref().map(|number| format!("{}_{number}", field.name));
         let mut names = [field.name.clone()].into_iter().chain(qualified).chain(numbered);
-        let name = names.find(|name| !earlier.iter().any(|other| same(&other.name, name)));
-        field.name = name.unwrap_or_default();
+        field.name = names.find(|name| taken.insert(name.to_ascii_lowercase())).unwrap_or_default();
     }
 }

@@ -9,7 +9,9 @@ use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
 use super::scope::{Block, Relation};
 use crate::errors::refuse;
-use crate::plan::{Aggregate, JoinKind, Plan, Reduce, Spread, keep_traces_apart, push_down, read_by};
+use crate::plan::{
+    Aggregate, JoinKind, Plan, Reduce, SortKey, Spread, keep_traces_apart, push_down, read_by,
+};
 use crate::scalar::kernels::exact;
 use crate::scalar::{ColumnId, Scalar, Type, functions, logic};
 
@@ -73,13 +75,7 @@ impl Block<'_, '_> {
     }
 
     /// The value in the first of each row's matches.
-    fn first(
-        &mut self,
-        rows: Plan,
-        value: Scalar,
-        order: Vec<crate::plan::SortKey>,
-        is_only: bool,
-    ) -> Result<Scalar> {
+    fn first(&mut self, rows: Plan, value: Scalar, order: Vec<SortKey>, is_only: bool) -> Result<Scalar> {
         logic::comparable(&value)?;
         let (id, _) = self.binder.column_for(&value);
         let aggregate = Aggregate::new(Reduce::Collect { keep: Scalar::boolean(true), order }, value);
@@ -107,21 +103,42 @@ impl Block<'_, '_> {
         if !plan.is_correlated() {
             return Ok(Scalar::boolean((self.binder.run)(plan.limit(0, 1))?.height() > 0));
         }
+        let (rows, conditions) = decorrelated(any_row(plan))?;
+        logic::is_positive(self.count_matches(rows, conditions, Scalar::boolean(true))?)
+    }
+
+    /// How many of each row's matches have a value that is not null.
+    fn count_matches(&mut self, rows: Plan, conditions: Vec<Scalar>, value: Scalar) -> Result<Scalar> {
         let id = ColumnId::fresh();
-        self.summarise(any_row(plan), vec![(id, Aggregate::rows())])?;
-        logic::not(logic::is_null(Scalar::column(id, Type::Int64))?)
+        self.summarise(rows.filter(conditions), vec![(id, Aggregate::new(Reduce::Count, value))])?;
+        logic::coalesce(vec![Scalar::column(id, Type::Int64), Scalar::integer(0)])
     }
 
     pub fn in_subquery(&mut self, value: &ast::Expr, query: &ast::Query) -> Result<Scalar> {
         let value = self.expression(value)?;
         let (plan, item) = self.one_column(query)?;
-        if plan.is_correlated() || self.holds_ids(&plan, &item)? {
-            refuse!(
-                "this IN must stand alone between the ANDs of a WHERE, as its subquery uses the query around it or \
-                 gives the ids of several traces. Use EXISTS"
-            );
+        if !plan.is_correlated() && !self.holds_ids(&plan, &item)? {
+            return logic::in_rows(value, self.values_of(plan, &item)?, item.ty);
         }
-        logic::in_rows(value, self.values_of(plan, &item)?, item.ty)
+        let value = self.before_groups("an IN that has to be joined", value)?;
+        let (rows, conditions, mut items) = matched_on(plan, vec![item])?;
+        let item = items.remove(0);
+        let is_equal = logic::equal(value.clone(), item.clone())?;
+        let equal =
+            self.count_matches(rows.clone(), [&conditions[..], &[is_equal]].concat(), Scalar::boolean(true))?;
+        let all = self.count_matches(rows.clone(), conditions.clone(), Scalar::boolean(true))?;
+        let nulls = self.count_matches(
+            rows,
+            conditions,
+            logic::only_if(logic::is_null(item)?, Scalar::boolean(true))?,
+        )?;
+        let is_unknown = logic::or(
+            logic::and(logic::is_null(value)?, logic::is_positive(all)?)?,
+            logic::is_positive(nulls)?,
+        )?;
+        let branches =
+            vec![(logic::is_positive(equal)?, Scalar::boolean(true)), (is_unknown, Scalar::null(Type::Null))];
+        logic::case(branches, Scalar::boolean(false))
     }
 
     /// Whether a subquery's values may mean different things in different traces.
@@ -174,25 +191,18 @@ impl Block<'_, '_> {
             value => vec![self.expression(value)?],
         };
         let Relation { plan, fields } = self.subquery(query)?;
-        let mut items: Vec<Scalar> = fields.into_iter().map(|field| field.value).collect();
+        let items: Vec<Scalar> = fields.into_iter().map(|field| field.value).collect();
         ensure!(
             items.len() == values.len(),
             "a subquery gives {} columns where IN has {}",
             items.len(),
             values.len()
         );
-        let is_correlated = plan.is_correlated();
-        if !is_correlated && items.len() == 1 && !self.holds_ids(&plan, &items[0])? {
+        if !plan.is_correlated() && items.len() == 1 && !self.holds_ids(&plan, &items[0])? {
             return logic::in_rows(values.remove(0), self.values_of(plan, &items[0])?, items[0].ty.clone())
                 .map(Some);
         }
-        let (rows, mut conditions) = match plan {
-            Plan::Project { input, columns } if is_correlated => {
-                items = columns.into_iter().map(|column| column.1).collect();
-                decorrelated(*input)?
-            }
-            plan => decorrelated(plan)?,
-        };
+        let (rows, mut conditions, items) = matched_on(plan, items)?;
         for (value, item) in values.into_iter().zip(items) {
             conditions.push(logic::equal(self.before_groups("WHERE", value)?, item)?);
         }
@@ -210,6 +220,19 @@ fn any_row(plan: Plan) -> Plan {
         Plan::Aggregate { input, keys, .. } if !keys.is_empty() => any_row(*input),
         other => other,
     }
+}
+
+/// The rows and conditions of a subquery after `IN`, and its selected `items` in terms of those rows.
+fn matched_on(plan: Plan, items: Vec<Scalar>) -> Result<(Plan, Vec<Scalar>, Vec<Scalar>)> {
+    let is_correlated = plan.is_correlated();
+    let (plan, items) = match plan {
+        Plan::Project { input, columns } if is_correlated => {
+            (*input, columns.into_iter().map(|column| column.1).collect())
+        }
+        plan => (plan, items),
+    };
+    let (rows, conditions) = decorrelated(plan)?;
+    Ok((rows, conditions, items))
 }
 
 /// The rows of a subquery, and the conditions that tie them to a row of the query around it.

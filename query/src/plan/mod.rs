@@ -91,7 +91,7 @@ pub enum JoinKind {
     Semi,
     /// The left rows that have none.
     Anti,
-    /// Each left row with aggregates of its matches, which are null if it has none.
+    /// Each left row with aggregates of its matches, which may be null if it has none.
     Summarise(Vec<(ColumnId, Aggregate)>),
 }
 
@@ -161,10 +161,6 @@ pub enum Bound {
 impl Aggregate {
     pub fn new(function: Reduce, argument: Scalar) -> Self {
         Self { function, argument, distinct: false }
-    }
-
-    pub fn rows() -> Self {
-        Self::new(Reduce::Count, Scalar::boolean(true))
     }
 
     pub fn ty(&self) -> Type {

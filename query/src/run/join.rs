@@ -42,7 +42,7 @@ pub fn join(
     let right = side(plans[1], false)?;
     let how = match kind {
         JoinKind::Inner => return Ok(on_keys(left, right, &keys, JoinType::Inner, order).having(&others)),
-        JoinKind::Summarise(aggregates) if by_keys_alone => {
+        JoinKind::Summarise(aggregates) if others.is_empty() => {
             let groups: Vec<_> = keys.iter().map(|[_, right]| (ColumnId::fresh(), right.clone())).collect();
             let keys = keys
                 .iter()

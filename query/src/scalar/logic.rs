@@ -94,12 +94,14 @@ pub fn coalesce(values: Vec<Scalar>) -> Result<Scalar> {
 
 /// `greatest` or `least`, which pass over nulls.
 pub fn extreme(beats: Comparison, values: Vec<Scalar>) -> Result<Scalar> {
-    let mut values = unify(values)?.into_iter();
-    let first = values.next().expect("the caller counted the arguments");
-    values.try_fold(first, |best, next| {
-        let wins = compare(beats, next.clone(), best.clone())?;
-        coalesce(vec![only_if(wins, next.clone())?, best, next])
-    })
+    let mut values = unify(values)?;
+    if values.len() == 1 {
+        return Ok(values.remove(0));
+    }
+    let second = extreme(beats, values.split_off(values.len() / 2))?;
+    let first = extreme(beats, values)?;
+    let second_wins = compare(beats, second.clone(), first.clone())?;
+    coalesce(vec![only_if(second_wins, second.clone())?, first, second])
 }
 
 pub fn in_list(value: Scalar, items: Vec<Scalar>) -> Result<Scalar> {

@@ -172,10 +172,15 @@ pub fn round(value: Scalar, digits: Scalar) -> Result<Scalar> {
 
 /// `floor`, `ceil` or `trunc`.
 pub fn to_whole(name: &'static str, value: Scalar) -> Result<Scalar> {
-    let (on_digits, on_double): (fn(i128, i128) -> i128, fn(f64) -> f64) = match name {
-        "floor" => (i128::div_euclid, f64::floor),
-        "ceil" => (|digits, unit| digits / unit + i128::from(digits % unit > 0), f64::ceil),
-        _ => (|digits, unit| digits / unit, f64::trunc),
+    let on_digits = move |digits: i128, unit: i128| match name {
+        "floor" => digits.div_euclid(unit),
+        "ceil" => digits / unit + i128::from(digits % unit > 0),
+        _ => digits / unit,
+    };
+    let on_double = match name {
+        "floor" => f64::floor,
+        "ceil" => f64::ceil,
+        _ => f64::trunc,
     };
     match value.ty {
         Type::Decimal(scale) => {

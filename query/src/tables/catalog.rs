@@ -27,18 +27,51 @@ const WHAT: [Declared; 5] = [
     ("kind", "string", "The event's kind."),
     ("space", "string", "`global`, `shared` or `local`."),
     ("op", "string", "`read`, `write` or `atomic`."),
-    ("address", "uint64", "The first byte of the lane; in `requests`, of the first lane."),
-    ("size", "uint32", "Bytes for each lane."),
+    ("address", "uint64", "The first byte; in `requests`, that of the first lane."),
+    ("size", "uint32", "The bytes from there on; in `requests`, all those of each lane."),
 ];
-const WHERE: [Declared; 8] = [
+const SITE: [Declared; 3] = [
     ("site", "uint32", "The instruction: see `sites`."),
     ("file", "string", "The innermost source file; empty without `-lineinfo`."),
     ("line", "uint32", "The line in it; 0 without `-lineinfo`."),
+];
+const MORE: [Declared; 7] = [
+    ("process", "uint32", by_name!("The launch's process.")),
+    (
+        "allocation",
+        "uint64",
+        by_name!("The `seq` of the row of `allocations` that holds `address`; else null."),
+    ),
     ("low_address", "uint64", by_name!("The lowest byte that any lane of the request touches.")),
     ("high_address", "uint64", by_name!("The highest such byte.")),
     ("repeats", "uint32", by_name!("How many more times a spin made this access; else null.")),
     EVENT,
     PART,
+];
+const BY_HOST: [Declared; 11] = [
+    ("process", "uint32", "See `api_calls`."),
+    ("seq", "uint64", "That of its row in `memcpys` or `memsets`."),
+    ("stream", "uint64", "The stream on which it was asked for."),
+    ("kind", "string", "`memcpy` or `memset`."),
+    ("op", "string", "`read` or `write`."),
+    ("address", "uint64", "The first byte."),
+    ("size", "uint64", "The bytes from there on."),
+    ("allocation", "uint64", "The `seq` of the row of `allocations` that holds `address`; else null."),
+    ("stack", "uint32", "See `stacks`; null if none was kept."),
+    ("nvtx", "string", "The NVTX ranges that were open; empty in older traces."),
+    ("test", "string", "The pytest test that was running; likewise."),
+];
+const BARRIER_USE: [Declared; 6] = [
+    ("step", "uint32", "Its place among its cluster's uses, from 1: the order in which they ran."),
+    ("warp_event", "uint32", "Which of its warp's rows of `events` it is, from 1."),
+    ("barrier_address", "uint32", "The barrier, with the rank of its block in bits 24 and up."),
+    ("role", "string", "`init`, `arrive`, `expect`, `copy`, `wait` or `failed_wait`."),
+    (
+        "phase",
+        "uint32",
+        "The phase that it counts towards, from 0. For a wait, how many phases were complete.",
+    ),
+    ("mask", "uint32", "The lanes that took part, one bit each."),
 ];
 const LANE: [Declared; 2] = [
     ("lane", "uint32", "The lane within the warp."),
@@ -110,11 +143,25 @@ pub fn tables() -> &'static [TableInfo] {
         let mut stored = warptrace_schema::tables();
         stored[0].columns.extend([EVENT, PART].iter().map(column));
         let views = [
-            view("accesses", "One row for each lane of each request.", &[&WHO, &LANE, &WHAT, &WHERE]),
+            view(
+                "accesses",
+                "One row for each run of bytes of each lane of a request.",
+                &[&WHO, &LANE, &WHAT, &SITE, &MORE],
+            ),
             view(
                 "requests",
                 "One row for each memory operand of each warp instruction. A copy has two.",
-                &[&WHO, &WHAT, &COST, &WHERE],
+                &[&WHO, &WHAT, &COST, &SITE, &MORE],
+            ),
+            view(
+                "host_accesses",
+                "One row for each run of bytes that a copy or memset of the host touches.",
+                &[&BY_HOST],
+            ),
+            view(
+                "barrier_uses",
+                "One row for each use of an mbarrier. Reading it replays the clusters.",
+                &[&WHO, &BARRIER_USE, &SITE],
             ),
             view("findings", "What `analyze` reports. Reading this table runs the analysis.", &[&FINDING]),
             view("unchecked", "What `analyze` could not check. It too runs the analysis.", &[&UNCHECKED]),

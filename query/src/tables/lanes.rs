@@ -1,6 +1,6 @@
-//! The bytes of a request, and what they cost.
+//! A request's bytes lane by lane, and what they cost.
 
-use warptrace_schema::lanes;
+use warptrace_analysis::trace::{File, Footprint, Lanes, PerLane};
 
 const BANKS: usize = 32;
 const WORD: u64 = 4;
@@ -22,12 +22,26 @@ impl Access {
     }
 }
 
-pub fn by_lane(address: u64, offsets: &[i64; 32], mask: u32, size: u32) -> impl Iterator<Item = Access> {
-    lanes(mask).map(move |lane| Access {
-        lane: lane as u32,
-        address: address.wrapping_add_signed(offsets[lane]),
-        size,
-    })
+/// Adds a footprint's accesses to `all`. Bytes that belong to no lane go to the first of `lanes`.
+pub fn accesses(footprint: Footprint, lanes: Lanes, file: &File, all: &mut Vec<Access>) {
+    let mut add_runs = |footprint: Footprint, lane: u32| {
+        footprint.spans(file, |run| all.push(Access { lane, address: run.start, size: run.len() as u32 }));
+    };
+    match footprint {
+        Footprint::Lanes(each @ PerLane { unused: 0, size, .. }) => {
+            all.extend(each.addresses(file).map(|(lane, address)| Access {
+                lane: lane as u32,
+                address,
+                size,
+            }));
+        }
+        Footprint::Lanes(each) => {
+            for (lane, _) in each.addresses(file) {
+                add_runs(Footprint::Lanes(PerLane { lanes: Lanes(1 << lane), ..each }), lane as u32);
+            }
+        }
+        whole => add_runs(whole, lanes.0.trailing_zeros()),
+    }
 }
 
 /// How many aligned units of this size hold a byte of the accesses.
@@ -35,7 +49,8 @@ fn distinct(accesses: &[Access], unit: u64) -> u64 {
     let mut spans: Vec<_> =
         accesses.iter().map(|access| (access.address / unit, access.last_byte() / unit)).collect();
     spans.sort_unstable();
-    let (mut count, mut next) = (0, 0);
+    let mut count = 0;
+    let mut next = 0;
     for (first, last) in spans {
         count += last.saturating_add(1).saturating_sub(first.max(next));
         next = next.max(last.saturating_add(1));

@@ -1,7 +1,9 @@
 //! The tables of a trace, as streams of batches. Files are those of the manifest, and types those of the schema.
 
+mod barriers;
 pub mod catalog;
 mod events;
+mod host;
 mod lanes;
 mod report;
 mod requests;
@@ -36,12 +38,12 @@ impl Tables {
             return requests::read(source, ask);
         }
         let frame = match name {
-            _ if ask.passing(&DataFrame::empty_with_height(1)).is_empty() => {
-                DataFrame::empty_with_schema(&ask.schema()).lazy()
-            }
+            _ if ask.excludes_trace() => DataFrame::empty_with_schema(&ask.schema()).lazy(),
             "findings" => report::findings(source.report(&self.analyze)?)?.lazy(),
             "unchecked" => report::unchecked(source.report(&self.analyze)?)?.lazy(),
             "assumed" => report::assumed(source.report(&self.analyze)?)?.lazy(),
+            "barrier_uses" => barriers::uses(source, &ask)?.lazy(),
+            "host_accesses" => host::Memory::of(&*source.program()?)?.accesses()?.lazy(),
             "parts" => stored::parts(&source.trace)?.lazy(),
             _ => stored::read(&source.trace, &ask)?,
         };

@@ -7,7 +7,8 @@ use anyhow::Result;
 use polars::prelude::*;
 use rustc_hash::FxHashMap;
 use warptrace_analysis::Report;
-use warptrace_schema::{Event, Kernel, Launch, PartInfo, TableInfo, Trace};
+use warptrace_analysis::trace::Program;
+use warptrace_schema::{Event, Kernel, Launch, PartInfo, Site, TableInfo, Trace};
 
 use crate::scalar::Type;
 
@@ -18,6 +19,7 @@ pub struct Source {
     pub name: String,
     pub trace: Arc<Trace>,
     report: OnceCell<Report>,
+    program: OnceCell<Arc<Program>>,
 }
 
 /// A condition of the query.
@@ -48,7 +50,7 @@ pub struct EventFile {
     pub launches: Range<u32>,
 }
 
-/// Text that is looked up by an id.
+/// Values that are looked up by an id.
 pub struct Lookup {
     rows: FxHashMap<u32, IdxSize>,
     values: Series,
@@ -91,6 +93,11 @@ impl Ask {
         }
     }
 
+    /// Whether a test fails that needs no column, as one on `trace` does.
+    pub fn excludes_trace(&self) -> bool {
+        self.passing(&DataFrame::empty_with_height(1)).is_empty()
+    }
+
     pub fn tests(&self, name: &str) -> bool {
         self.tests.iter().any(|test| test.columns.contains(&name))
     }
@@ -98,7 +105,7 @@ impl Ask {
 
 impl Source {
     pub fn new(name: String, trace: Trace) -> Self {
-        Self { name, trace: Arc::new(trace), report: OnceCell::new() }
+        Self { name, trace: Arc::new(trace), report: OnceCell::new(), program: OnceCell::new() }
     }
 
     pub fn report(&self, analyze: &dyn Fn(&str, &Trace) -> Result<Report>) -> Result<&Report> {
@@ -108,8 +115,16 @@ impl Source {
         }
     }
 
+    pub fn program(&self) -> Result<Arc<Program>> {
+        if let Some(program) = self.program.get() {
+            return Ok(program.clone());
+        }
+        let program = Arc::new(Program::load(&self.trace)?);
+        Ok(self.program.get_or_init(|| program).clone())
+    }
+
     /// The name of each launch's kernel.
-    pub fn kernel_names(&self) -> Result<Lookup> {
+    fn kernel_names(&self) -> Result<Lookup> {
         let (mut ids, mut names) = (Vec::new(), Vec::new());
         self.trace.visit(|kernel: Kernel| {
             ids.push(kernel.id);
@@ -122,23 +137,42 @@ impl Source {
         Ok(Lookup::new(launches.iter().map(|launch| launch.0), names))
     }
 
-    /// The files that may hold a row which passes the tests. Those on `launch` and `kernel` are tried on the
-    /// launches, and each file says which launches it has.
-    pub fn event_files(&self, ask: &Ask) -> Result<Vec<EventFile>> {
-        let mut launches = None;
-        if ask.passing(&DataFrame::empty_with_height(1)).is_empty() {
-            return Ok(Vec::new());
-        } else if ask.tests("launch") || ask.tests("kernel") {
-            let mut ids = Vec::new();
-            self.trace.visit(|launch: Launch| ids.push(launch.id))?;
-            ids.sort_unstable();
-            let mut columns = vec![Column::new("launch".into(), &ids)];
-            if ask.tests("kernel") {
-                columns.push(self.kernel_names()?.of(ids.iter().copied())?.into_column());
-            }
-            let passing = ask.passing(&DataFrame::new(ids.len(), columns)?);
-            launches = Some(passing.into_iter().map(|row| ids[row]).collect::<Vec<_>>());
+    /// Those of the columns `kernel`, `file` and `line` that are asked for: by launch, by site and by site.
+    pub fn lookups(&self, ask: &Ask) -> Result<FxHashMap<&'static str, Lookup>> {
+        let mut lookups = FxHashMap::default();
+        if ask.wants("kernel") {
+            lookups.insert("kernel", self.kernel_names()?);
         }
+        if ask.wants("file") || ask.wants("line") {
+            let sites: Vec<Site> = self.trace.table()?;
+            let by_site = |values| Lookup::new(sites.iter().map(|site| site.id), values);
+            lookups.insert("file", by_site(sites.iter().map(|site| site.file.as_str()).collect()));
+            lookups.insert("line", by_site(sites.iter().map(|site| site.line).collect()));
+        }
+        Ok(lookups)
+    }
+
+    /// The launches that pass the tests on `trace`, `launch` and `kernel`, in order; `None` for all.
+    pub fn passing_launches(&self, ask: &Ask) -> Result<Option<Vec<u32>>> {
+        if ask.excludes_trace() {
+            return Ok(Some(Vec::new()));
+        } else if !ask.tests("launch") && !ask.tests("kernel") {
+            return Ok(None);
+        }
+        let mut ids = Vec::new();
+        self.trace.visit(|launch: Launch| ids.push(launch.id))?;
+        ids.sort_unstable();
+        let mut columns = vec![Column::new("launch".into(), &ids)];
+        if ask.tests("kernel") {
+            columns.push(self.kernel_names()?.of(ids.iter().copied())?.into_column());
+        }
+        let passing = ask.passing(&DataFrame::new(ids.len(), columns)?);
+        Ok(Some(passing.into_iter().map(|row| ids[row]).collect()))
+    }
+
+    /// The files that may hold a row which passes the tests. Each file says which launches it has.
+    pub fn event_files(&self, ask: &Ask) -> Result<Vec<EventFile>> {
+        let launches = self.passing_launches(ask)?;
         let mut files = Vec::new();
         let mut first_event = 0;
         for info in self.trace.parts::<Event>()? {
