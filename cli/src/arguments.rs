@@ -69,6 +69,8 @@ pub enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
     },
+    /// Write a trace as a timeline for Perfetto
+    Export(crate::export::Arguments),
     /// Keep traces with their expected findings, and check them again
     Archive(crate::archive::Arguments),
     /// Analyse a trace in ranges of launches, on any number of machines

@@ -8,6 +8,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod explain;
+mod export;
 mod info;
 mod interrupt;
 mod pack;
@@ -65,6 +66,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Diff(arguments) => diff::run(arguments),
         Command::Slice(arguments) => slice::run(arguments),
         Command::Pack { trace, output } => Ok(Trace::open(&trace)?.pack(&output).map(|()| 0)?),
+        Command::Export(arguments) => export::run(arguments),
         Command::Shards(arguments) => shards::run(arguments),
         Command::Archive(arguments) => archive::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
