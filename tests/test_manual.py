@@ -48,7 +48,7 @@ def test_commands(warptrace, page, tmp_path, monkeypatch):
     for command in commands(page):
         for name in [*TRACES, "small"]:
             shutil.rmtree(name, ignore_errors=True)
-            if name != "small" and f"-o {name}" not in command:
+            if name != "small" and f"-o {name} " not in f"{command} ":
                 shutil.copytree(RACY, name)
         for words, stand_in in STAND_INS.items():
             command = command.replace(words, stand_in)
