@@ -15,10 +15,11 @@ use crate::recording::Recording;
 pub fn announced(
     recording: &Recording,
     launches: &Launches,
-    launch: Launch,
+    mut launch: Launch,
     tag: u32,
     kernel: Arc<Function>,
 ) -> Result<()> {
+    kernel.loaded_params.clear_the_rest(&mut launch.params);
     if launch.conditional != 0 && launch.recorded {
         launches.runs.add_body(tag, launch, kernel);
         return Ok(());

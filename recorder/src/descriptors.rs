@@ -1,7 +1,7 @@
 //! The descriptors of wgmmas. Every probed row brings them, but they become an event only where the code alone
 //! would not give the same tiles, which is seldom.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use warptrace_sass::Code;
@@ -52,13 +52,16 @@ impl Layouts {
 
 /// For the wgmmas of one function: whether the code shows the layouts that they ran with.
 #[derive(Default)]
-pub struct Shown(Mutex<(Option<Code>, FxHashMap<(u32, Layouts), bool>)>);
+pub struct Shown {
+    code: OnceLock<Code>,
+    /// By offset and layouts.
+    answers: Mutex<FxHashMap<(u32, Layouts), bool>>,
+}
 
 impl Shown {
     pub fn by(&self, code: impl FnOnce() -> Code, offset: u32, layouts: Layouts) -> bool {
-        let (decoded, answers) = &mut *self.0.lock().unwrap();
-        *answers.entry((offset, layouts)).or_insert_with(|| {
-            let code = decoded.get_or_insert_with(code);
+        *self.answers.lock().unwrap().entry((offset, layouts)).or_insert_with(|| {
+            let code = self.code.get_or_init(code);
             code.wgmma(offset) == code.wgmma_with(offset, layouts.descriptors([0; 2]))
         })
     }

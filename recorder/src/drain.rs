@@ -10,6 +10,7 @@ use warptrace_schema::GapKind;
 use warptrace_wire::rings::{RINGS, Ring, Rings};
 use warptrace_wire::row::{self, MAX_PIECES, Piece, TICKET};
 
+use crate::admit;
 use crate::launches::Launches;
 use crate::recording::{Recording, cores};
 
@@ -131,7 +132,7 @@ impl Recording<'_> {
 /// Drains the rings until their process has ended.
 pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spans: &Sender<Span>) {
     let hand_on = |rows: &mut Rows, series: &mut Option<u32>| {
-        crate::admit::runs_in(recording, launches, &mut rows.pieces);
+        admit::runs_in(recording, launches, &mut rows.pieces);
         let series = *series.get_or_insert_with(|| recording.series.fetch_add(1, Relaxed));
         let number = recording.files.numbered.fetch_add(1, Relaxed);
         let rows = std::mem::replace(rows, recording.spare_rows());

@@ -1,15 +1,12 @@
-//! One recording: the threads that serve it, and what they share.
+//! What the threads of one recording share.
 
 use std::collections::BTreeMap;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::thread;
 
 use anyhow::Result;
-use crossbeam_channel::bounded;
-use rustix::net::sockopt::socket_peercred;
-use warptrace_schema::{Ending, Gap, GapKind, Provenance, TraceWriter};
+use warptrace_schema::{Gap, GapKind, Provenance, TraceWriter};
 use warptrace_wire::rings::{Geometry, Rings};
 use warptrace_wire::row::Piece;
 
@@ -17,15 +14,8 @@ use crate::code::Code;
 use crate::files::Files;
 use crate::host::Host;
 use crate::install::SanitizerLibrary;
-use crate::program::Program;
-use crate::session::Session;
+use crate::options::{Options, Progress};
 use crate::stacks::Stacks;
-use crate::{Follower, Options, Progress, encode};
-
-/// Spans that wait for an encoder, at 4 MiB each. With room for a burst, the GPU is done with it sooner,
-/// and the encoders work while the program does something else.
-const QUEUED_FOR_A_CORE: usize = 8;
-const MOST_QUEUED: usize = 128;
 
 pub struct Recording<'a> {
     pub options: &'a Options,
@@ -127,60 +117,15 @@ impl<'a> Recording<'a> {
         result.map_err(|cause| self.gap(GapKind::Lost, format!("{:#}", cause.into()), 0)).ok()
     }
 
+    /// Makes the first context's rings ahead of time.
+    pub fn prepare_rings(&self) {
+        let rings = self.new_rings().ok();
+        *self.spare_rings.lock().unwrap() = rings;
+    }
+
     pub fn new_rings(&self) -> std::io::Result<Rings> {
         let geometry = Geometry { log_pieces: (self.options.ring_kib * 64).ilog2() };
         let spare = self.spare_rings.lock().unwrap().take();
         spare.map_or_else(|| Rings::create(geometry), Ok)
-    }
-
-    pub fn run(
-        self,
-        program: &mut Program,
-        listener: UnixListener,
-        follower: Option<Follower>,
-    ) -> Result<Ending> {
-        let (attached, over) = (Mutex::new(Vec::new()), AtomicBool::new(false));
-        let (this, address) = (&self, listener.local_addr()?);
-        self.host.lock().unwrap().unfollowed = follower.is_some().then(Default::default);
-        let ending = thread::scope(|scope| {
-            let (running, ended) = bounded(0);
-            if let Some((follower, ended)) = follower.zip(Some(ended.clone())) {
-                scope.spawn(move || this.feed(follower, &ended));
-            }
-            scope.spawn(move || this.keep_saving(&ended));
-            // A full queue holds up the draining, and with it the GPU. That is what bounds memory.
-            let (spans, queue) = bounded((QUEUED_FOR_A_CORE * cores()).min(MOST_QUEUED));
-            for _ in 0..cores() {
-                let queue = queue.clone();
-                scope.spawn(move || encode::serve(this, queue));
-            }
-            let (attached, over) = (&attached, &over);
-            scope.spawn(move || {
-                let rings = this.new_rings().ok();
-                *this.spare_rings.lock().unwrap() = rings;
-                for socket in listener.incoming().flatten().take_while(|_| !over.load(Acquire)) {
-                    let Some(pid) = this.tolerate(socket_peercred(&socket)).map(|peer| peer.pid) else {
-                        continue;
-                    };
-                    attached.lock().unwrap().push(pid);
-                    if this.processes.load(Relaxed) == 0 {
-                        scope.spawn(|| this.warm_up(|| over.load(Acquire)));
-                    }
-                    let spans = spans.clone();
-                    scope.spawn(move || {
-                        this.tolerate(Session::serve(this, socket, spans));
-                        attached.lock().unwrap().retain(|other| *other != pid);
-                    });
-                }
-            });
-            let ending = program.supervise(this.options.timeout, attached);
-            over.store(true, Release);
-            drop(running);
-            // Wakes the thread that listens.
-            drop(UnixStream::connect_addr(&address));
-            ending
-        })?;
-        self.finish(ending)?;
-        Ok(ending)
     }
 }

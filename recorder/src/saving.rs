@@ -7,8 +7,9 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError::Timeout};
 use warptrace_schema::{Ending, Finished, GapKind, Provenance};
 
+use crate::options::Follower;
 use crate::recording::Recording;
-use crate::{Follower, patches, sources};
+use crate::{patches, sources};
 
 /// The least and the most time between two saves. In between it is a quarter of the time so far.
 const SAVE_EVERY: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];

@@ -15,9 +15,10 @@ use warptrace_schema::{
 use warptrace_wire::log::{Log, Reader};
 use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
 
-use crate::code::{Function, Module};
+use crate::code::Function;
 use crate::drain::{self, Span};
 use crate::launches::Launches;
+use crate::module::Module;
 use crate::recording::Recording;
 use crate::{admit, patches};
 

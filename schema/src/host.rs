@@ -94,7 +94,7 @@ table! {
         cooperative: bool,
         /// Whether it may start before the previous kernel of its stream has ended. A graph says so in its edges.
         programmatic: bool,
-        /// The kernel's parameters as the GPU sees them; empty for a node of a graph that the program has destroyed or updated.
+        /// The kernel's parameters as the GPU sees them, with zeros for the bytes that its code cannot load; empty for a node of a graph that the program has destroyed or updated.
         params: Vec<u8>,
         /// False if a filter left its events out.
         recorded: bool,

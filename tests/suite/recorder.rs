@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use warptrace_schema::*;
 
-use crate::feed::{BASE, compile, encode, record_feed};
+use crate::feed::{BASE, compile, encode, linear_launch, record_feed};
 use crate::{analyze, project};
 
 pub const SYMBOL: &str = "_Z14stage_and_readILb0EEvPK4int4Pi";
@@ -155,6 +155,22 @@ fn every_instruction_gets_the_lines_that_nvdisasm_gives_it() {
 }
 
 #[test]
+fn a_launch_keeps_only_the_parameter_bytes_that_its_code_loads() {
+    let folder = tempfile::tempdir().unwrap();
+    record_feed(
+        |_| {},
+        folder.path(),
+        |feed| {
+            feed.kernel(&CUBIN, SYMBOL, BASE);
+            let launch = Launch { params: vec![7; 24], ..linear_launch(1, 32) };
+            feed.send(warptrace_wire::Message::Launch { launch, tag: 1 });
+        },
+    );
+    let launches = Trace::open(folder.path()).unwrap().table::<Launch>().unwrap();
+    assert_eq!(launches[0].params, [[7; 8], [7; 8], [0; 8]].concat());
+}
+
+#[test]
 fn name_filters_see_mangled_and_demangled_names() {
     for (chosen, excluded, wanted) in [
         ("read<false>", "^$x", true),
@@ -180,6 +196,7 @@ fn the_patches_compile_for_old_and_new_libraries_and_gpus() {
         let patches = warptrace_recorder::compile_patches(arch, library).unwrap();
         let holds = |name: String| patches.cubin.windows(name.len()).any(|window| window == name.as_bytes());
         assert!(patches.instructions.iter().all(|id| holds(format!(".text.patch_{id}\0"))));
+        assert_eq!(patches.reads_operands, (arch, library) == (90, FULL_LIBRARY));
         assert_eq!(holds(".text.patch_43\0".into()), library == FULL_LIBRARY);
     }
 }

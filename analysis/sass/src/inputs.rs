@@ -61,14 +61,20 @@ pub fn special_register(number: usize) -> Option<Input> {
     }
 }
 
+/// Where the parameters start in constant bank 0.
+pub fn params_offset(arch: u32) -> Option<usize> {
+    match arch {
+        70..90 => Some(0x160),
+        90 => Some(0x210),
+        100..130 => Some(0x380),
+        _ => None,
+    }
+}
+
 /// The word at `offset` in a constant bank.
 pub fn constant(arch: u32, bank: u32, offset: usize) -> Option<Input> {
-    let (block, grid, params) = match arch {
-        70..90 => (0, 0xc, 0x160),
-        90 => (0, 0xc, 0x210),
-        100..130 => (0x360, 0x370, 0x380),
-        _ => return None,
-    };
+    let params = params_offset(arch)?;
+    let (block, grid) = if arch < 100 { (0, 0xc) } else { (0x360, 0x370) };
     match offset {
         _ if bank != 0 || !offset.is_multiple_of(4) => None,
         _ if offset >= params => Some(Input::Param(offset - params)),

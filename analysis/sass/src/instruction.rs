@@ -156,6 +156,22 @@ impl Instruction {
         self.condition(12)
     }
 
+    /// For `ULDC`, `LDC` and `LDCU`: the offset in the bank, and whether the register at bit 24 is added to it.
+    pub fn constant_load(self) -> Option<(u32, bool)> {
+        match self.opcode() {
+            0xab9 if !self.bit(91) => Some((self.field(38, 16), false)),
+            0xabb => Some((self.field(38, 16), true)),
+            0xb82 if !self.bit(91) => Some((self.field(38, 16), true)),
+            0x7ac => Some((self.field(37, 17), true)),
+            _ => None,
+        }
+    }
+
+    /// Whether a load of a constant takes its index as bytes within its own bank. `LDC` has other modes.
+    pub fn addresses_plainly(self) -> bool {
+        self.opcode() != 0xb82 || self.field(78, 2) == 0
+    }
+
     /// The inputs a, b and c of an arithmetic instruction. Only the slot at bit 32 can hold something other
     /// than a plain register, so b and c swap slots when c needs it.
     pub fn sources(self) -> [Source; 3] {

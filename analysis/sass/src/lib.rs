@@ -18,6 +18,7 @@ mod inputs;
 mod instruction;
 mod mbarrier;
 mod op;
+mod params;
 mod poll;
 mod probe;
 mod semantics;
@@ -32,6 +33,7 @@ pub use constants::ConstantRead;
 pub use expr::Expr;
 pub use inputs::Env;
 pub use op::{Op, Scope};
+pub use params::LoadedParams;
 pub use probe::{CodeMemory, Operands, Outcome, PROBED_ARCH, Probing, marker, read_uniform_registers};
 pub use wgmma::{Tile, Wgmma};
 
@@ -79,6 +81,15 @@ impl Code {
                 0x18a | 0x1a2 | 0x1a3 | 0x1a8 => instruction.field(16, 8) == 255,
                 _ => false,
             }
+        })
+    }
+
+    /// Whether the instruction at `offset` is a bulk or tensor load that takes a mask of the blocks to deliver to.
+    pub fn multicasts(&self, offset: u32) -> bool {
+        let instruction = self.index(offset).map(|at| self.instruction(at));
+        // UTMALDG, UBLKCP
+        instruction.is_some_and(|instruction| {
+            matches!(instruction.operation(), 0x1b4 | 0x1ba) && instruction.bit(75)
         })
     }
 

@@ -428,15 +428,7 @@ impl Evaluation<'_, '_> {
     /// `LDC`, `ULDC` and `LDCU`, at an address that is itself constant.
     fn load_constant(&mut self, n: u8) -> Option<Id> {
         let instruction = self.instruction;
-        let (indexed, offset) = match instruction.opcode() {
-            0xab9 if !instruction.bit(91) => (false, instruction.field(38, 16)),
-            0xabb => (true, instruction.field(38, 16)),
-            0xb82 if !instruction.bit(91) && instruction.field(78, 2) == 0 => {
-                (true, instruction.field(38, 16))
-            }
-            0x7ac => (true, instruction.field(37, 17)),
-            _ => return None,
-        };
+        let (offset, indexed) = instruction.constant_load().filter(|_| instruction.addresses_plainly())?;
         let index =
             self.slice.read(instruction.register(instruction.files().0, 24).filter(|_| indexed), self.at);
         let offset = self.slice.graph.as_constant(index)?.checked_add(offset + 4 * u32::from(n))?;

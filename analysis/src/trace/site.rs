@@ -8,6 +8,8 @@ use warptrace_schema as schema;
 const INSTRUCTION_BYTES: u32 = 16;
 /// How many instructions may lie between two that belong together.
 const REACH: u32 = 8;
+/// The same for an init and the `NOP` that is reported in its place, between which its count may be computed.
+const INIT_REACH: u32 = 24;
 
 /// Why a plain load may stand for a strong one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +45,8 @@ pub struct Site {
     pub(super) awaits_writes: bool,
     /// For a proxy fence: whether it covers global memory.
     pub(super) fences_global: bool,
+    /// For a bulk or tensor load: whether it goes to the blocks of a mask, which may be none.
+    pub(super) multicasts: bool,
     barrier_operands: OnceLock<[Expr; 2]>,
     wgmma: OnceLock<Option<Wgmma>>,
 }
@@ -61,7 +65,8 @@ impl Site {
             None
         };
         // `cp.async.bulk.wait_group` without `.read` compiles to the wait and then a cache invalidation.
-        let next_op = following(offset).skip(1).map(|offset| code.op(offset)).find(|&op| op != Op::Other);
+        let next_op =
+            following(offset, REACH).skip(1).map(|offset| code.op(offset)).find(|&op| op != Op::Other);
         Self {
             row,
             op,
@@ -70,6 +75,7 @@ impl Site {
             place,
             awaits_writes: next_op == Some(Op::Acquire),
             fences_global: code.fences_global_proxy(offset),
+            multicasts: code.multicasts(offset),
             barrier_operands: OnceLock::new(),
             wgmma: OnceLock::new(),
         }
@@ -87,7 +93,7 @@ impl Site {
             Op::MbarArrive { .. } => [(); 2].map(|()| code.expected_bytes(offset)),
             _ => {
                 // Some compilers mark a `NOP` just before the instruction as the init.
-                let init = following(offset).find(|&offset| code.op(offset) == Op::MbarInit);
+                let init = following(offset, INIT_REACH).find(|&offset| code.op(offset) == Op::MbarInit);
                 [code.initial_count(init.unwrap_or(offset)), code.initial_parity(init.unwrap_or(offset))]
             }
         })
@@ -100,6 +106,6 @@ impl Site {
 }
 
 /// An offset, and those of the next few instructions.
-fn following(offset: u32) -> impl Iterator<Item = u32> {
-    (0..REACH).map(move |step| offset.saturating_add(INSTRUCTION_BYTES * step))
+fn following(offset: u32, reach: u32) -> impl Iterator<Item = u32> {
+    (0..reach).map(move |step| offset.saturating_add(INSTRUCTION_BYTES * step))
 }

@@ -28,6 +28,7 @@ mod thread;
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -69,7 +70,7 @@ thread_local! {
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     if let Ok(Err(cause)) = catch_unwind(start) {
-        eprintln!("warptrace: this process is not recorded: {cause}");
+        _ = writeln!(std::io::stderr(), "warptrace: this process is not recorded: {cause}");
     }
     1
 }

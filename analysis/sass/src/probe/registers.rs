@@ -21,7 +21,7 @@ const COPY: u128 = 0x0f8e_00ff_0000_0000_ff00_0e24;
 
 /// The constant that stands for a uniform register. They are scattered, so that a compiler finds no formula.
 pub const fn marker(register: u32) -> u32 {
-    0x7a5a_0000 | (register * register * 37 + register * 101) % 1021 << 6 | register
+    0x7a5a_0000 | ((register * register * 37 + register * 101) % 1021) << 6 | register
 }
 
 /// Edits the code of a patch, and returns which registers it reads, one bit each. It gives `None`, and leaves the

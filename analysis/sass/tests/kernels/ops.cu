@@ -84,6 +84,14 @@ KERNEL branches(int* g, int n) {
   asm volatile("{ T: .branchtargets A, B, C; brx.idx %0, T; A: st.global.u32 [%1], 1; B: fence.sc.gpu; C: st.global.u32 [%1+4], 2; }" ::"r"(n), "l"(g) : "memory");
 }
 
+KERNEL diverged_shuffle(int* g, int n) {
+  for (int i = threadIdx.x; i < n; i += 4) g[i] = __shfl_xor_sync(~0u, g[i], 4);
+}
+
+struct Fields { char flag; double scale; int unused[3], last; short table[4]; };
+KERNEL some_fields(Fields fields, double* g) { g[threadIdx.x] = g[0] * fields.scale + (fields.flag + fields.last); }
+KERNEL indexed_field(Fields fields, double* g) { g[0] = fields.table[threadIdx.x]; }
+
 KERNEL images(int* g, cudaTextureObject_t texture, cudaSurfaceObject_t surface, float x) {
   g[0] = tex1Dfetch<int>(texture, threadIdx.x) + tex2D<float>(texture, x, x) + tex2Dgather<float4>(texture, x, x, 1).x;
   g[1] = tex2DGrad<float>(texture, x, x, {x, x}, {x, 2}) + surf2Dread<int>(surface, threadIdx.x, 1);
@@ -167,6 +175,7 @@ KERNEL bulk(int* g, const void* map) {
   PTX_IN("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 64, [%2];", "r"(tile), "l"(g), "r"(b));
   PTX_IN("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, 8}], [%2];", "r"(tile), "l"(map), "r"(b));
   PTX_IN("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {0, 8}], [%2], %3;", "r"(tile), "l"(map), "r"(b), "h"((uint16_t)3));
+  PTX_IN("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], 64, [%2], %3;", "r"(tile), "l"(g), "r"(b), "h"((uint16_t)3));
   PTX_IN("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {0, 8}];", "l"(map));
   PTX_IN("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, 8}], [%1];", "l"(map), "r"(tile));
   PTX_IN("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {0, 8}], [%1];", "l"(map), "r"(tile));

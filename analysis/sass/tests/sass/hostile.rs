@@ -16,7 +16,11 @@ impl Random {
 fn ask_everything(text: &[u8], arch: u32, random: &mut Random) {
     let code = Code::new(text, arch);
     let env = Env { thread: [u32::MAX; 3], cluster_dim: [u32::MAX; 3], params: &[0xff; 7], ..Env::default() };
+    code.loaded_params().clear_the_rest(&mut [0xff; 100]);
+    code.has_probes(true);
     for (offset, _) in code.ops() {
+        code.fences_global_proxy(offset);
+        code.wgmma_with(offset, [u64::MAX; 2]);
         code.initial_count(offset).eval(&env);
         code.expected_bytes(offset).eval(&env);
         code.polls(offset);

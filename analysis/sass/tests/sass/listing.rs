@@ -76,6 +76,13 @@ fn ops_match() {
 }
 
 #[test]
+fn multicasts_match() {
+    for_each_line(|kernel, offset, line, place| {
+        assert_eq!(kernel.code.multicasts(offset), line.words.contains(&"MULTICAST"), "{place}")
+    });
+}
+
+#[test]
 fn branch_targets_match() {
     for_each_line(|kernel, offset, line, place| {
         let direct = line.words[0] == "BRA" || line.words.starts_with(&["CALL", "REL"]);

@@ -6,5 +6,6 @@ mod hostile;
 mod listing;
 mod operands;
 mod polls;
+mod probes;
 mod toolkit;
 mod wgmma;

@@ -1,6 +1,6 @@
 use warptrace_sass::{Env, Expr};
 
-use crate::toolkit::kernel;
+use crate::toolkit::{ARCHS, kernel};
 
 const ENV: Env = Env {
     thread: [5, 1, 0],
@@ -98,5 +98,22 @@ fn other_instructions_have_no_operands() {
             (None, None)
         );
         assert_eq!(code.wgmma(offset), None);
+    }
+}
+
+#[test]
+fn padding_and_unused_fields_of_parameters_are_cleared() {
+    for arch in ARCHS {
+        let kept = |name| {
+            let mut params = [1; 48];
+            kernel("ops", arch, name).code.loaded_params().clear_the_rest(&mut params);
+            (0..48).filter(|&at| params[at] == 1).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            kept("some_fields"),
+            [0..1, 8..16, 28..32, 40..48].into_iter().flatten().collect::<Vec<_>>(),
+            "sm_{arch}"
+        );
+        assert!(kept("indexed_field").ends_with(&(32..48).collect::<Vec<_>>()), "sm_{arch}");
     }
 }

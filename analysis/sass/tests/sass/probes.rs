@@ -1,0 +1,180 @@
+//! Probes, against a model of the Sanitizer library's patching. The real one is met in `tests/gpu`.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use warptrace_sass::{Code, CodeMemory, Op, Operands, Outcome, Probing};
+
+use crate::toolkit::{Kernel, kernel};
+
+const START: u64 = 0x7f12_3456_0000;
+const TRAMPOLINES: u64 = START + (1 << 20);
+const SCHEDULING: u128 = u128::MAX << 105;
+const NOP: u128 = 0x7918;
+/// Where the model's trampolines save the first four general registers.
+const SAVED_AT: u128 = 0xff_fe00;
+
+#[derive(Clone, PartialEq)]
+struct Memory(BTreeMap<u64, u128>);
+
+impl CodeMemory for Memory {
+    type Error = Infallible;
+
+    fn read(&mut self, address: u64) -> Result<u128, Infallible> {
+        Ok(self.0.get(&address).copied().unwrap_or(0))
+    }
+
+    fn write(&mut self, address: u64, instruction: u128) -> Result<(), Infallible> {
+        assert!(self.0.insert(address, instruction).is_some(), "{address:#x} holds no code");
+        Ok(())
+    }
+}
+
+fn jump(target: u64) -> u128 {
+    let units = u128::from(target / 4);
+    0x794a | (units & 0xff) << 16 | units >> 8 << 34
+}
+
+fn target(word: u128) -> Option<u64> {
+    (word & 0xffff == 0x794a).then_some(4 * ((word >> 34 & 0xffff_ffff_ffff) << 8 | word >> 16 & 0xff) as u64)
+}
+
+fn set(register: u128, value: u64) -> u128 {
+    0x7802 | register << 16 | u128::from(value as u32) << 32
+}
+
+fn op(word: u128) -> Op {
+    Code::new(&word.to_le_bytes(), 90).op(0)
+}
+
+impl Memory {
+    fn with(kernel: &Kernel) -> Memory {
+        let words = kernel.text.as_chunks().0.iter().copied().map(u128::from_le_bytes);
+        Memory((START..).step_by(16).zip(words).collect())
+    }
+
+    /// Gives a trampoline to each instruction of the kinds that probes rely on the library to know.
+    fn patch(&mut self) {
+        let is_known = |word: u128| {
+            let is_bulk_copy_or_shuffle = matches!(word & 0x1ff, 0x1ba | 0x189);
+            is_bulk_copy_or_shuffle || matches!(op(word), Op::MbarArrive { .. } | Op::MbarInit | Op::Wgmma)
+        };
+        let sites: Vec<_> = self.0.clone().into_iter().filter(|&(_, word)| is_known(word)).collect();
+        for ((site, word), start) in sites.into_iter().zip((TRAMPOLINES..).step_by(256)) {
+            let save = 0x7387 | 0xff << 24 | SAVED_AT << 40 | 6 << 73;
+            let code = [NOP, save, set(6, site), set(7, site >> 32), set(11, 1), NOP, word, jump(site + 16)];
+            self.0.extend((start..).step_by(16).zip(code));
+            self.0.insert(site, jump(start));
+        }
+    }
+
+    /// What runs from the instruction at `offset` on, until the function's own code is reached again at `until`.
+    fn run(&self, offset: u32, until: u32) -> Vec<u128> {
+        let mut at = START + u64::from(offset);
+        let mut ran = Vec::new();
+        while at != START + u64::from(until) {
+            let word = self.0[&at];
+            ran.extend(target(word).is_none().then_some(word & !SCHEDULING));
+            at = target(word).unwrap_or(at + 16);
+        }
+        ran
+    }
+}
+
+fn tag(operands: Operands) -> u32 {
+    u32::from_le_bytes([operands.first, operands.map, operands.rank, 0x80])
+}
+
+fn probed(kernel: &Kernel, patch: impl FnOnce(&mut Memory)) -> (Memory, Outcome) {
+    let mut memory = Memory::with(kernel);
+    let probing = Probing::new(&kernel.code, START, true);
+    let Ok(()) = probing.begin(&mut memory);
+    patch(&mut memory);
+    let Ok(outcome) = probing.finish(&mut memory, tag);
+    (memory, outcome)
+}
+
+fn original(kernel: &Kernel, offset: u32) -> u128 {
+    Memory::with(kernel).0[&(START + u64::from(offset))] & !SCHEDULING
+}
+
+/// The numbers of the registers in a line of the listing that have this prefix.
+fn registers(kernel: &Kernel, offset: u32, prefix: &str) -> Vec<u8> {
+    let line = &kernel.listing[offset as usize / 16].1;
+    line.split([' ', ',', '[', ']', '+']).filter_map(|word| word.strip_prefix(prefix)?.parse().ok()).collect()
+}
+
+#[test]
+fn a_tensor_store_runs_after_a_patch_that_is_told_its_registers() {
+    let kernel = kernel("ops", 90, "bulk");
+    let (memory, outcome) = probed(kernel, Memory::patch);
+    assert_eq!(outcome, Outcome::Probed);
+    let stores = [kernel.find("UTMASTG"), kernel.find("UTMAREDG")].concat();
+    assert_eq!(stores.len(), 2);
+    for offset in stores {
+        let [first, map] = registers(kernel, offset, "UR")[..] else { panic!("{offset:#x}") };
+        let ran = memory.run(offset, offset + 16);
+        assert_eq!(ran.last(), Some(&original(kernel, offset)));
+        assert!(ran.contains(&set(7, u32::from_le_bytes([first, map, 2, 0x80]).into())));
+    }
+}
+
+#[test]
+fn the_bytes_of_an_expect_reach_the_patch_from_where_their_register_is() {
+    let kernel = kernel("ops", 90, "mbarriers");
+    let (memory, _) = probed(kernel, Memory::patch);
+    let expects = kernel.find("A0TR");
+    assert!(!expects.is_empty());
+    for offset in expects {
+        let bytes = u128::from(*registers(kernel, offset, "R").last().unwrap());
+        let ran = memory.run(offset, offset + 16);
+        let (opcode, source) =
+            if bytes < 4 { (0x7983, (SAVED_AT + 4 * bytes) << 8) } else { (0x7202, bytes) };
+        assert_eq!((ran[4] & 0xff_ffff, ran[4] >> 32 & 0xffff_ffff), (11 << 16 | opcode, source));
+        assert_eq!(ran.last(), Some(&original(kernel, offset)));
+    }
+}
+
+#[test]
+fn a_function_that_the_library_leaves_alone_is_as_it_was() {
+    for name in ["bulk", "mbarriers", "other_fences"] {
+        let kernel = kernel("ops", 90, name);
+        let (memory, outcome) = probed(kernel, |_| {});
+        assert!(memory == Memory::with(kernel) && outcome == Outcome::Unprobed, "{name}");
+    }
+}
+
+#[test]
+fn no_stand_in_is_left_to_run_by_a_trampoline_of_another_form() {
+    let kernel = kernel("ops", 90, "bulk");
+    let (memory, outcome) = probed(kernel, |memory| {
+        memory.patch();
+        memory.0.values_mut().filter(|word| **word == set(7, START >> 32)).for_each(|word| *word = NOP);
+    });
+    assert_eq!(outcome, Outcome::Unprobed);
+    for (offset, _) in kernel.code.ops().filter(|(_, op)| op.needs_probe()) {
+        assert_eq!(memory.run(offset, offset + 16), [original(kernel, offset)]);
+    }
+}
+
+#[test]
+fn nothing_is_called_inside_the_collective_section_of_a_shuffle() {
+    let kernel = kernel("ops", 90, "diverged_shuffle");
+    let (memory, outcome) = probed(kernel, Memory::patch);
+    assert_eq!(outcome, Outcome::Probed);
+    let sections = kernel.find("WARPSYNC.COLLECTIVE");
+    assert!(!sections.is_empty());
+    for start in sections {
+        let ran = memory.run(start + 16, start + 48);
+        assert_eq!(ran[..2], [original(kernel, start + 16), original(kernel, start + 32)]);
+        assert!(ran.contains(&set(6, START + u64::from(start) + 16)) && !ran[2..].contains(&ran[0]));
+    }
+}
+
+#[test]
+fn other_architectures_and_plain_kernels_get_no_probes() {
+    assert!(kernel("ops", 90, "bulk").code.has_probes(true));
+    assert!(!kernel("ops", 90, "bulk").code.has_probes(false));
+    assert!(!kernel("ops", 100, "bulk").code.has_probes(true));
+    assert!(!kernel("ops", 90, "accesses").code.has_probes(true));
+}
