@@ -17,6 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 NVCC = ["nvcc", "-std=c++17", "-O3", "-g", "-lineinfo", "-gencode", "arch=compute_90a,code=sm_90a"]
+TENSOR_STORES = ROOT / "tests/programs/tensor_stores.py"
 # Long enough for a start on a busy machine; the cases that hang are stopped after it.
 HANG_SECONDS = 12
 TIMED_OUT = 124
@@ -67,7 +68,7 @@ def main() -> int:
     # Traces hold the paths of their sources and programs, so these are built away from the checkout.
     with tempfile.TemporaryDirectory(prefix="warptrace-") as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = Path(shutil.copytree(ROOT / "tests/cases", Path(scratch) / "cases"))
-        for source in [*ROOT.glob("datasets/small_*"), *ROOT.glob("bench/workloads/*.*")]:
+        for source in [*ROOT.glob("datasets/small_*"), *ROOT.glob("bench/workloads/*.*"), TENSOR_STORES]:
             shutil.copy(source, folder)
         programs = cases if arguments.cases else [*cases, "small_pipelined"]
         list(pool.map(lambda name: subprocess.run([*NVCC, f"{name}.cu", "-o", name], cwd=folder, check=True), programs))
@@ -83,6 +84,8 @@ def main() -> int:
             jobs.append((["./small_pipelined"], "workloads/pipelined", 0))
             for name in ["cublas", "attention", "triton_matmul", "train"]:
                 jobs.insert(0, (["python3", "small_workloads.py", name], f"workloads/{name}", 0))
+            for name in ["cublas", "triton"]:
+                jobs.insert(0, (["python3", TENSOR_STORES.name, name], f"workloads/ragged_{name}", 0))
         # What takes long goes first, so that it overlaps the rest.
         jobs.sort(key=lambda job: job[2] != TIMED_OUT)
         with ThreadPoolExecutor(10) as few:

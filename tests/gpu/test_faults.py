@@ -28,7 +28,7 @@ def assert_incomplete(warptrace, trace, cause):
 def test_the_program_ends(warptrace, program, tmp_path, how, status, cause):
     assert warptrace.run("record", "--timeout", 10, "-o", tmp_path, "--", program, how).returncode == status
     rules = {finding["rule"] for finding in assert_incomplete(warptrace, tmp_path, cause)["findings"]}
-    assert rules == ({"out-of-bounds"} if how == "fault" else set())
+    assert rules == ({"out-of-bounds", "api-error"} if how == "fault" else set())
 
 
 @pytest.mark.parametrize(("victim", "cause"), [("program", "signal 9"), ("recorder", "the recorder was killed")])

@@ -1,6 +1,8 @@
 """A trace holds exactly the events that tests/programs/counts.cu can be seen to make."""
 
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -91,3 +93,12 @@ def test_a_filtered_launch_stays_but_has_no_events(record, options, recorded):
     launches, events, _ = record("plain", *options)
     assert launches["recorded"] == recorded
     assert kinds_by_launch(events) == {launch: by_hand(50 + launch) for launch in range(3) if recorded[launch]}
+
+
+@pytest.mark.parametrize("library", ["cublas", "triton", "captured"])
+def test_kernels_with_tensor_stores_are_probed_and_still_compute_their_results(gpu, warptrace, tmp_path, library):
+    program = Path(__file__).parent.parent / "programs/tensor_stores.py"
+    run = warptrace.run("check", "--timeout", 100, "-o", tmp_path / "trace", "--", sys.executable, program, library)
+    assert run.returncode == 0, run.stdout + run.stderr
+    events = pq.read_table(tmp_path / "trace/events").to_pydict()
+    assert sum("tensor_store" in kinds for kinds in kinds_by_launch(events).values()) == 4
