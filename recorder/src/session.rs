@@ -131,6 +131,9 @@ impl<'a> Session<'a> {
                 socket::send(&self.socket, &(), None)?;
             }
             Message::Gap(gap) => recording.gap(gap.kind, gap.what, gap.count),
+            Message::PythonStack { native, frames } => {
+                self.stacks.push(recording.stacks.add_python(self.stack(native), frames))
+            }
             Message::Stack(frames) => self.stacks.push(recording.stacks.add(frames)),
             Message::Module { module, cubin } => {
                 drop(self.modules.insert(module, Module::new(module, cubin.0)))

@@ -9,33 +9,70 @@ use object::Object;
 use rustc_hash::FxHashMap;
 use warptrace_schema::Frame;
 
-/// Each stack's objects and offsets, innermost first.
+/// A stack as the library reports it. Both lists have the innermost first.
+enum Stack {
+    /// Objects and offsets.
+    Native(Vec<(PathBuf, u64)>),
+    /// The number of a native stack, and the files, functions and lines of Python's frames around it.
+    Python(u32, Vec<(String, String, u32)>),
+}
+
 #[derive(Default)]
-pub struct Stacks(Mutex<Vec<Vec<(PathBuf, u64)>>>);
+pub struct Stacks(Mutex<Vec<Stack>>);
 
 impl Stacks {
     /// Returns the stack's number in the trace.
     pub fn add(&self, frames: Vec<(PathBuf, u64)>) -> u32 {
+        self.push(Stack::Native(frames))
+    }
+
+    /// Likewise.
+    pub fn add_python(&self, native: u32, frames: Vec<(String, String, u32)>) -> u32 {
+        self.push(Stack::Python(native, frames))
+    }
+
+    fn push(&self, stack: Stack) -> u32 {
         let mut stacks = self.0.lock().unwrap();
-        stacks.push(frames);
+        stacks.push(stack);
         stacks.len() as u32
     }
 
     pub fn frames(&self) -> Vec<Frame> {
-        let (mut loaders, mut frames) = (FxHashMap::default(), Vec::new());
-        for (places, stack) in self.0.lock().unwrap().iter().zip(1..) {
-            let first = frames.len();
-            for (path, offset) in places {
-                let loader = loaders.entry(path.clone()).or_insert_with(|| debug_info(path));
-                // The call is the instruction before the return address.
-                let calls = loader.as_ref().and_then(|loader| calls(loader, offset.saturating_sub(1)));
-                for call in calls.filter(|calls| !calls.is_empty()).unwrap_or(vec![Frame::default()]) {
-                    let (depth, object) = ((frames.len() - first) as u32, path.to_string_lossy().into());
-                    frames.push(Frame { stack, depth, object, offset: *offset, ..call });
+        let mut loaders = FxHashMap::default();
+        // Stacks are counted from 1.
+        let mut all = vec![Vec::new()];
+        for stack in self.0.lock().unwrap().iter() {
+            let mut frames = Vec::new();
+            match stack {
+                Stack::Native(places) => {
+                    for (path, offset) in places {
+                        let loader = loaders.entry(path.clone()).or_insert_with(|| debug_info(path));
+                        // The call is the instruction before the return address.
+                        let calls =
+                            loader.as_ref().and_then(|loader| calls(loader, offset.saturating_sub(1)));
+                        for call in calls.filter(|calls| !calls.is_empty()).unwrap_or(vec![Frame::default()])
+                        {
+                            frames.push(Frame {
+                                object: path.to_string_lossy().into(),
+                                offset: *offset,
+                                ..call
+                            });
+                        }
+                    }
+                }
+                Stack::Python(native, places) => {
+                    frames.clone_from(&all[*native as usize]);
+                    for (file, function, line) in places.iter().cloned() {
+                        frames.push(Frame { file, function, line, ..Frame::default() });
+                    }
                 }
             }
+            all.push(frames);
         }
-        frames
+        let number = |(frames, stack): (Vec<Frame>, u32)| {
+            frames.into_iter().zip(0..).map(move |(frame, depth)| Frame { stack, depth, ..frame })
+        };
+        all.into_iter().zip(0..).flat_map(number).collect()
     }
 }
 

@@ -68,7 +68,7 @@ table! {
         stack: u32,
         /// 0 is innermost. Inlined calls count as frames.
         depth: u32,
-        /// The executable or library.
+        /// The executable or library; empty for a frame of Python, which follow all the native ones.
         object: String,
         /// The return address, relative to where the object was loaded.
         offset: u64,

@@ -466,6 +466,8 @@ named! {
         GraphSubmitted = "graph_submitted",
         /// The driver explained, in `text`, why a call failed. `value` is 0 for an error and 1 for a warning.
         DriverMessage = "driver_message",
+        /// The `size` pinned bytes at `address` differ from what they were at the upload whose `seq` is `value`, and the host has not waited for anything since.
+        SourceChanged = "source_changed",
     }
 }
 

@@ -57,3 +57,9 @@ def test_mistakes_between_launches(warptrace, build):
         assert_clean(warptrace.report("check", "--", program, name, "ok"))
         findings = warptrace.report("check", "--", program, name, "bug")["findings"]
         assert {finding["rule"] for finding in findings} == {rule}, name
+
+
+def test_a_stream_race_names_its_python_lines(warptrace, gpu):
+    pytest.importorskip("torch")
+    finding = warptrace.report("check", "--", *STREAMS, "wait_stream", "bug", "eager")["findings"][0]
+    assert finding["sites"][0]["file"].endswith("torch_streams.py") and "wait_stream" in finding["help"], finding

@@ -11,7 +11,7 @@ use crate::detect::questions::{Details, Questions};
 use crate::detect::summary::Summaries;
 use crate::order::host::handover::{HandoverFinder, Handovers};
 use crate::order::host::order;
-use crate::rules::host::{api, initial, memory, races};
+use crate::rules::host::{api, initial, memory, races, uploads};
 use crate::rules::{
     Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race,
     uninitialised_global_read, use_after_free,
@@ -84,11 +84,14 @@ impl Timeline {
                 let flag_users = if conflicts.is_empty() { Vec::new() } else { detector.flag_users() };
                 let handovers = handovers(program, summaries, flag_users)?;
                 let found = detector.races(conflicts, &handovers, &mut observations.caveats);
-                races::report(program, tables, &detector.order, &found, observations);
+                races::report(program, tables, &detector.order, &found, observations)?;
             }
             if wants_unwritten {
                 initial::check(&footprints, &detector.order, &details, assumptions, observations);
             }
+        }
+        if wants(&[&stream_race::RULE]) {
+            uploads::check(&footprints, assumptions, observations);
         }
         if wants(&[&leak::RULE]) {
             memory::check_leaks(&footprints, assumptions, observations);

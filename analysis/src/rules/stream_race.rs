@@ -10,7 +10,8 @@ rule! {
     /// Streams are ordered by events, by the host's waits, and by the legacy default stream unless they are
     /// non-blocking. A graph's nodes are ordered by its edges. A blocking copy from pageable memory can return
     /// before its data has arrived, and a dependent launch is ordered only from its `griddepcontrol.wait` on.
-    /// `docs/streams.md` has the whole model.
+    /// `docs/streams.md` has the whole model. The rule also reports the CPU overwriting the pinned source of an upload
+    /// before its next wait.
     ///
     /// Faulty:
     ///
@@ -36,6 +37,8 @@ pub(crate) struct Side {
     /// Nothing if the calling thread does it.
     pub stream: Option<String>,
     pub is_in_graph: bool,
+    /// Whether PyTorch asked for it.
+    pub is_pytorch: bool,
     pub work: Work,
     pub stack: u32,
     /// Its instruction, if it is a launch.
@@ -65,15 +68,15 @@ impl Side {
 
     pub fn mark(&self, mut diagnostic: Diagnostic) -> Diagnostic {
         let what = &self.what;
-        if let Some(site) = self.site {
-            let verb = if self.writes { "written" } else { "read" };
-            diagnostic =
-                diagnostic.mark(site, format!("{verb} by {what}")).with(|mark| mark.work = Some(self.work));
-        }
+        let verb = if self.writes { "written" } else { "read" };
         let graph = if self.is_in_graph { "in a graph " } else { "" };
-        diagnostic = diagnostic
-            .mark(At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream()))
-            .with(|mark| mark.work = Some(self.work));
+        let mut marks = Vec::from_iter(self.site.map(|site| (At::Site(site), format!("{verb} by {what}"))));
+        // In a script, the operator's line says more than an instruction of the framework's.
+        let place = if self.is_pytorch { 0 } else { marks.len() };
+        marks.insert(place, (At::Stack(self.stack), format!("{what}, {graph}on {}", self.stream())));
+        for (at, label) in marks {
+            diagnostic = diagnostic.mark(at, label).with(|mark| mark.work = Some(self.work));
+        }
         match self.through {
             Some(through) => {
                 diagnostic.note(format!("{what} reaches these bytes through {through}, all of which counts"))
@@ -91,6 +94,14 @@ pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, cause: Cause)
         second.stream()
     );
     let help = match cause {
+        Cause::NoWait if first.is_pytorch && second.is_pytorch => {
+            let wait = format!("use wait_stream to have {} wait for {}", second.stream(), first.stream());
+            if second.writes {
+                format!("{wait} or, if a tensor was freed in between, give it the latter with record_stream")
+            } else {
+                wait
+            }
+        }
         Cause::NoWait | Cause::Staged => wait,
         Cause::NoEdge => format!("add an edge between {} and {}", first.what, second.what),
         Cause::StartsEarly => "call cudaGridDependencySynchronize before this access".into(),
@@ -126,4 +137,18 @@ pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, cause: Cause)
     let diagnostic = first.mark(second.mark(Diagnostic::new(message, help))).touching(bytes.start);
     let diagnostic = diagnostic.note(format!("{} bytes at {:#x}, at least", bytes.len(), bytes.start));
     reason.into_iter().fold(diagnostic, Diagnostic::note)
+}
+
+/// `noticed` is the call before which the change was seen.
+pub(crate) fn source_overwritten(copy: (At, Work), noticed: (At, Work), bytes: Span) -> Diagnostic {
+    Diagnostic::new(
+        "the CPU overwrites the source of this copy before it has waited for the copy",
+        "wait for an event recorded after the copy before you write the buffer again, or give each copy its own",
+    )
+    .mark(copy.0, "this copy from pinned memory reads its source only when its stream gets to it")
+    .with(|mark| mark.work = Some(copy.1))
+    .mark(noticed.0, "the source had changed by the time of this call")
+    .with(|mark| mark.work = Some(noticed.1))
+    .touching(bytes.start)
+    .note(format!("some of the {} bytes at {:#x}", bytes.len(), bytes.start))
 }

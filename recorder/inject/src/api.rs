@@ -16,7 +16,7 @@ const NOT_READY: u32 = 600;
 
 /// Whether a finding may have to name the place from which this call was made.
 fn submits_work(name: &str) -> bool {
-    const WORDS: [&str; 17] = [
+    const WORDS: [&str; 18] = [
         "Launch",
         "Memcpy",
         "Memset",
@@ -34,6 +34,7 @@ fn submits_work(name: &str) -> bool {
         "Value",
         "MemOp",
         "Node",
+        "Synchronize",
     ];
     WORDS.iter().any(|word| name.contains(word))
 }
@@ -66,6 +67,9 @@ impl Library {
         thread.calls.push(OpenCall::new(seq, call.is_driver, call.name, call.context, call.fields));
         thread.copies = 0;
         thread.saw_event = false;
+        if call.is_driver {
+            self.check_sources(thread, plain_name(call.name), false);
+        }
     }
 
     pub fn exit(&self, thread: &mut Thread, call: Call, result: u32) {
@@ -75,6 +79,7 @@ impl Library {
         let call_seq = thread.calls[depth].seq;
         if call.is_driver {
             self.graph_end(thread);
+            self.check_sources(thread, plain_name(call.name), true);
             if result == 0 {
                 crate::signatures::describe(plain_name(call.name), call.fields, |name, index, value| {
                     let param = ApiParam { process: 0, call: call_seq, name: name.into(), index, value };

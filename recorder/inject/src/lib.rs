@@ -19,12 +19,14 @@ mod nvtx;
 mod origins;
 mod params;
 mod probes;
+mod python;
 mod resources;
 mod sanitizer;
 mod signatures;
 mod stack;
 mod sys;
 mod thread;
+mod uploads;
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
@@ -53,6 +55,7 @@ struct Library {
     backings: Mutex<effects::Backings>,
     captures: Mutex<capture::Captures>,
     origins: Mutex<origins::Origins>,
+    uploads: Mutex<uploads::Uploads>,
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
@@ -92,6 +95,7 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
         backings: Default::default(),
         captures: Default::default(),
         origins: Default::default(),
+        uploads: Default::default(),
     });
     extern "C" fn forked() {
         FORKED.store(true, Relaxed);

@@ -98,6 +98,7 @@ fn bytes_to_keep(name: &str) -> usize {
         "cuLaunchKernelEx" => 32,
         "cuMemcpy3DBatchAsync" | "cuLibraryLoadData" | "cuLibraryLoadFromFile" => 16,
         "cuModuleLoad" | "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" => 16,
+        "cuMemHostAlloc" | "cuMemHostRegister" => 20,
         "cuStreamCreate" | "cuStreamCreateWithPriority" => 12,
         "cuMemcpy3D" | "cuMemcpy3DAsync" | "cuMemcpy3DPeer" | "cuMemcpy3DPeerAsync" => 8,
         _ => 0,
@@ -124,6 +125,15 @@ impl OpenCall {
         match self.name {
             "cuStreamCreate" | "cuStreamCreateWithPriority" => self.fields().low_half(1) & 1 == 1,
             name => name == "cuGreenCtxStreamCreate",
+        }
+    }
+
+    /// Whether it pins memory that the CPU can read at its usual speed: none that is write-combined or a device's.
+    pub fn pins_ordinary_memory(&self) -> bool {
+        const WRITE_COMBINED_OR_IO: u32 = 4;
+        match self.name {
+            "cuMemHostAlloc" | "cuMemHostRegister" => self.fields().low_half(2) & WRITE_COMBINED_OR_IO == 0,
+            name => name == "cuMemAllocHost",
         }
     }
 

@@ -1,9 +1,10 @@
 //! Copies, memsets, allocations, streams and events: rows that are completed, stamped and passed on.
 
-use warptrace_schema::{Allocation, Direction, HostEvent, HostKind, Memcpy, Memset};
+use warptrace_schema::{Allocation, Direction, HostEvent, HostKind, Memcpy, Memory, Memset};
 use warptrace_wire::Message;
 
 use crate::launch::running_test;
+use crate::params::OpenCall;
 use crate::thread::{Errand, Thread};
 use crate::{Library, nvtx, sys};
 
@@ -45,20 +46,22 @@ impl Library {
     }
 
     pub fn allocation(&self, thread: &Thread, allocation: Allocation) {
+        if allocation.memory == Memory::Pinned && allocation.freed {
+            self.uploads.lock().unwrap().unpin(allocation.address);
+        } else if allocation.memory == Memory::Pinned
+            && thread.driver_call().is_some_and(OpenCall::pins_ordinary_memory)
+        {
+            self.uploads.lock().unwrap().pin(allocation.address, allocation.size);
+        }
         let (seq, call, stack) = self.origin(thread);
         self.channel.send(&Message::Allocation(Allocation { seq, call, stack, ..allocation }));
     }
 
     pub fn copy(&self, thread: &Thread, copy: Memcpy) {
         let (seq, call, stack) = self.origin(thread);
-        self.channel.send(&Message::Memcpy(Memcpy {
-            seq,
-            call,
-            stack,
-            nvtx: nvtx::path(),
-            test: running_test(),
-            ..copy
-        }));
+        let copy = Memcpy { seq, call, stack, ..copy };
+        self.channel.send(&Message::Memcpy(Memcpy { nvtx: nvtx::path(), test: running_test(), ..copy }));
+        self.watch_source(thread, &copy);
     }
 
     /// `node` is 0 for a copy that is not from a graph.

@@ -1,4 +1,4 @@
-//! Host call stacks. Only return addresses are taken here; the record process turns them into lines.
+//! Host call stacks. Of native code only return addresses are taken here; the record process turns them into lines.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use warptrace_wire::Message;
 
 use crate::Library;
+use crate::python::{Interpreter, Position};
 
 /// Enough to get out of this library, the driver, the runtime and a framework's launcher.
 const DEPTH: usize = 20;
@@ -16,7 +17,12 @@ const DEPTH: usize = 20;
 const MOST_AT_A_DEPTH: usize = 64;
 
 #[derive(Default)]
-pub struct Stacks(FxHashMap<[usize; DEPTH], u32>);
+pub struct Stacks {
+    native: FxHashMap<[usize; DEPTH], u32>,
+    /// By the number of their native part.
+    python: FxHashMap<u32, FxHashMap<Vec<Position>, u32>>,
+    count: u32,
+}
 
 /// Return addresses, innermost first, and where on the stack each lay.
 #[derive(Default)]
@@ -28,7 +34,11 @@ struct Unwound {
 /// A thread's earlier stacks with their numbers, by the stack pointer. Unwinding takes longer than most
 /// CUDA calls, and seeing that the same return addresses lie in the same places does not.
 #[derive(Default)]
-pub struct Recent(FxHashMap<usize, Vec<(Unwound, u32)>>);
+pub struct Recent {
+    native: FxHashMap<usize, Vec<(Unwound, u32)>>,
+    /// Kept for its memory.
+    python: Vec<Position>,
+}
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void)
@@ -69,10 +79,31 @@ impl Unwound {
 
 impl Library {
     /// The number of the current thread's stack.
-    #[inline(never)]
     pub fn stack(&self, recent: &mut Recent) -> u32 {
+        let native = self.native_stack(recent);
+        let Some(python) = Interpreter::get() else { return native };
+        python.positions(&mut recent.python);
+        if recent.python.is_empty() {
+            return native;
+        }
+        let stacks = &mut *self.stacks.lock().unwrap();
+        let known = stacks.python.entry(native).or_default();
+        if let Some(&id) = known.get(&recent.python) {
+            return id;
+        }
+        // SAFETY: the positions have just been taken, on this thread.
+        let frames =
+            recent.python.iter().filter_map(|&position| unsafe { python.describe(position) }).collect();
+        self.channel.send(&Message::PythonStack { native, frames });
+        stacks.count += 1;
+        known.insert(recent.python.clone(), stacks.count);
+        stacks.count
+    }
+
+    #[inline(never)]
+    fn native_stack(&self, recent: &mut Recent) -> u32 {
         let local = 0u8;
-        let known = recent.0.entry((&raw const local).addr()).or_default();
+        let known = recent.native.entry((&raw const local).addr()).or_default();
         if let Some((_, id)) = known.iter().rfind(|stack| stack.0.is_current()) {
             return *id;
         } else if known.len() == MOST_AT_A_DEPTH {
@@ -85,17 +116,17 @@ impl Library {
     }
 
     fn number(&self, frames: [usize; DEPTH]) -> u32 {
-        if let Some(&id) = self.stacks.lock().unwrap().0.get(&frames) {
+        if let Some(&id) = self.stacks.lock().unwrap().native.get(&frames) {
             return id;
         }
         // Outside the lock, because this takes the loader's, which a thread may hold while it calls CUDA.
         let places: Vec<_> = frames.iter().filter_map(|&address| place(address)).collect();
         let own = places.iter().take_while(|frame| frame.0 == places[0].0).count();
-        let Stacks(known) = &mut *self.stacks.lock().unwrap();
-        let next = known.len() as u32 + 1;
-        *known.entry(frames).or_insert_with(|| {
+        let Stacks { native, count, .. } = &mut *self.stacks.lock().unwrap();
+        *native.entry(frames).or_insert_with(|| {
             self.channel.send(&Message::Stack(places[own..].to_vec()));
-            next
+            *count += 1;
+            *count
         })
     }
 }

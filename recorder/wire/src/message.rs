@@ -40,6 +40,8 @@ pub enum Message {
     Gap(Gap),
     /// The next stack, counted from 1: objects and offsets, innermost first.
     Stack(Vec<(PathBuf, u64)>),
+    /// The next stack, which is an earlier one with Python's frames around it: files, functions and lines, innermost first.
+    PythonStack { native: u32, frames: Vec<(String, String, u32)> },
     /// A module's cubin.
     Module { module: u64, cubin: Cubin },
     /// Asks for a [`Patches`] that suits this module's code.

@@ -1,6 +1,6 @@
 //! For each assumption about the host's work, a faulty program that it hides.
 
-use warptrace_schema::{Ending, HostKind};
+use warptrace_schema::{Ending, HostKind, Memory};
 
 use super::script::*;
 use crate::builder::{Builder, T0, T32, W0, W1, trace};
@@ -119,4 +119,21 @@ fn a_filtered_launch_writes_nothing() {
 fn a_barrier_puts_a_read_before_the_first_write() {
     let kernel = Code::of(trace()).then(|rows| rows.load(T0, DATA).syncthreads().store(T32, DATA));
     assert_hides("launch-initialises-itself", "uninitialised-global-read", script().launch(FIRST, kernel));
+}
+
+#[test]
+fn the_cpu_refills_a_buffer_that_the_gpu_writes_too() {
+    const PINNED: u64 = 2 * DATA;
+    let refilled = |before: Script| {
+        let uploading = before.copy(FIRST, PINNED, DATA);
+        let copy = uploading.memcpys.last().unwrap().seq;
+        uploading.event(HostKind::SourceChanged, 0, 0, copy).but(|row| (row.address, row.size) = (PINNED, 4))
+    };
+    let pinned = script().allocate(PINNED, Memory::Pinned);
+    assert_eq!(refilled(pinned.clone()).verdict("default"), ["stream-race"]);
+    assert_hides(
+        "gpu-changes-or-releases-source",
+        "stream-race",
+        refilled(pinned.copy(FIRST, DATA, PINNED).sync(FIRST)),
+    );
 }

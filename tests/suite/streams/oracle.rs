@@ -235,7 +235,7 @@ fn add(script: Script, stream: u64, call: &Call) -> Script {
                 .collect();
             script.graph(stream, exec, Some(&edges), |script| {
                 let add = |script: Script, (index, node): (usize, &(Access, u8))| {
-                    script.as_node(handle(index)).launch(stream, touch(code(), node.0))
+                    script.in_node(handle(index)).launch(stream, touch(code(), node.0))
                 };
                 nodes.iter().enumerate().fold(script, add)
             })

@@ -41,3 +41,13 @@ fn a_failed_call_quotes_the_driver() {
         "the driver says: Cannot request to register a VA range previously allocated with a CUDA API"
     );
 }
+
+/// A recording of two like mistakes in one function of a PyTorch script.
+#[test]
+fn races_in_pytorch_are_told_apart_by_their_python_lines() {
+    let report = analyze(&project("tests/fixtures/pytorch_two_races"), "default").unwrap();
+    let lines: Vec<_> =
+        report.findings.iter().map(|finding| finding.sites[0].line.text.as_deref().map(str::trim)).collect();
+    assert_eq!(lines, [Some("kept = first + 1  # @site"), Some("return kept, second + 5  # @site")]);
+    assert!(report.findings.iter().all(|finding| finding.help.contains("wait_stream")));
+}

@@ -252,11 +252,11 @@ impl Script {
             self.edges.push(GraphEdge { graph, source, target, ..GraphEdge::default() });
         }
         self.open_call = Some(self.seq + 2);
-        let submitted = add_nodes(self.event(HostKind::GraphBegin, stream, exec, 0)).as_node(0);
+        let submitted = add_nodes(self.event(HostKind::GraphBegin, stream, exec, 0)).in_node(0);
         submitted.event(HostKind::GraphEnd, stream, exec, graph).with(|script| script.open_call = None)
     }
 
-    pub fn as_node(self, node: u64) -> Self {
+    pub fn in_node(self, node: u64) -> Self {
         Self { node, ..self }
     }
 

@@ -32,7 +32,7 @@ fn a_wait_for_the_cpu_matters_only_where_work_conflicts() {
 #[test]
 fn a_graph_with_no_known_edges() {
     let nodes =
-        |script: Script| script.as_node(2).launch(FIRST, writes(DATA)).as_node(4).launch(FIRST, reads(DATA));
+        |script: Script| script.in_node(2).launch(FIRST, writes(DATA)).in_node(4).launch(FIRST, reads(DATA));
     assert_eq!(script().graph(FIRST, 1, None, nodes).verdict("default"), ["unknown-graph"]);
     assert_eq!(script().graph(FIRST, 1, Some(&[(2, 4)]), nodes).verdict("default"), NONE);
     assert_eq!(script().graph(FIRST, 1, Some(&[]), nodes).verdict("default"), ["stream-race"]);
@@ -42,8 +42,8 @@ fn a_graph_with_no_known_edges() {
 fn memsets_in_the_two_branches_of_a_conditional_node() {
     const CONDITIONAL: u64 = 13;
     let nodes = |script: Script| {
-        let branch = script.as_node(2).event(HostKind::GraphNode, FIRST, 0, CONDITIONAL);
-        branch.as_node(4).memset(FIRST, DATA).as_node(6).memset(FIRST, DATA)
+        let branch = script.in_node(2).event(HostKind::GraphNode, FIRST, 0, CONDITIONAL);
+        branch.in_node(4).memset(FIRST, DATA).in_node(6).memset(FIRST, DATA)
     };
     let edges = [(3, 4), (3, 6), (4, 2), (6, 2)];
     assert_eq!(script().graph(FIRST, 1, Some(&edges), nodes).verdict("default"), ["unknown-graph"]);

@@ -61,6 +61,14 @@ assumptions! {
     /// Can hide: a race on a texture whose handle the kernel loads from memory.
     TEXTURES_ARE_PARAMETERS = "textures-are-parameters",
 
+    /// The pinned source of an upload may change where the GPU writes it too, or writes a word that the CPU may poll.
+    ///
+    /// Needed by: programs that download into their staging buffer, or that learn of the GPU's progress through mapped
+    /// memory. Only the change is recorded, not who made it.
+    ///
+    /// Can hide: the CPU overwriting such a buffer while it is uploaded.
+    GPU_CHANGES_OR_RELEASES_SOURCE = "gpu-changes-or-releases-source",
+
     /// A query that fails, and a call that finds no memory or no support, gives an answer that the program handles.
     ///
     /// Needed by: libraries that find out what works by trying it, and allocators that try again when memory is short.

@@ -4,3 +4,4 @@ pub mod api;
 pub mod initial;
 pub mod memory;
 pub mod races;
+pub mod uploads;

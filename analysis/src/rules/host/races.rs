@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use warptrace_schema::{Frame, Result};
+
 use crate::detect::host::{self as detect, Conflict, Source};
 use crate::order::host::{Order, Part, StreamName};
 use crate::rules::stream_race::{self, Cause, Side};
@@ -16,7 +18,12 @@ pub fn report(
     order: &Order,
     races: &[Conflict],
     observations: &mut Observations,
-) {
+) -> Result<()> {
+    if races.is_empty() {
+        return Ok(());
+    }
+    let in_pytorch = program.trace.select(|frame: &Frame| frame.object.contains("/libtorch_"))?;
+    let in_pytorch: BTreeSet<u32> = in_pytorch.iter().map(|frame| frame.stack).collect();
     // An instance is a piece of work that meets a cause, with however many of its parts and earlier steps.
     let mut counted = BTreeSet::new();
     for (index, race) in races.iter().enumerate() {
@@ -38,7 +45,7 @@ pub fn report(
         }
         let launch = works[1].item.launch().or(works[0].item.launch());
         observations.add(key, launch.map_or(Origin::Host(works[1].item.seq), Origin::Launch), || {
-            let described = sides.map(|side| describe(program, tables, order, side));
+            let described = sides.map(|side| describe(program, tables, order, side, &in_pytorch));
             match free {
                 Some(index) => {
                     free_while_in_use::diagnostic(&described[index], &described[1 - index], race.bytes)
@@ -47,6 +54,7 @@ pub fn report(
             }
         });
     }
+    Ok(())
 }
 
 fn cause(tables: &Tables, order: &Order, race: &Conflict) -> Cause {
@@ -65,7 +73,13 @@ fn cause(tables: &Tables, order: &Order, race: &Conflict) -> Cause {
     }
 }
 
-fn describe(program: &Program, tables: &Tables, order: &Order, side: detect::Side) -> Side {
+fn describe(
+    program: &Program,
+    tables: &Tables,
+    order: &Order,
+    side: detect::Side,
+    in_pytorch: &BTreeSet<u32>,
+) -> Side {
     let work = order.step(side.step);
     let item = &work.item;
     let what = match item.row {
@@ -89,6 +103,7 @@ fn describe(program: &Program, tables: &Tables, order: &Order, side: detect::Sid
         what,
         stream,
         is_in_graph: item.node != 0,
+        is_pytorch: in_pytorch.contains(&item.stack),
         work: Work { process: item.process, seq: item.seq, launch: item.launch() },
         stack: item.stack,
         site: if let Source::Site(site) = side.source { Some(site) } else { None },
