@@ -9,12 +9,16 @@ mod declare;
 mod code;
 mod device;
 mod host;
+mod host_events;
+mod host_memory;
 mod manifest;
 
 pub use code::*;
 pub use declare::Named;
 pub use device::*;
 pub use host::*;
+pub use host_events::*;
+pub use host_memory::*;
 pub use manifest::*;
 
 #[cfg(feature = "io")]

@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUstreamBatchMemOpParams;
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Allocation, HostEvent, HostKind};
+use warptrace_schema::{Allocation, HostEvent, HostKind, Memory};
 
 use crate::Library;
 use crate::callback::{Call, mapping};
@@ -135,6 +135,14 @@ impl Library {
             "cuMemUnmap" => {
                 let [address, size] = fields.at(0);
                 self.allocation(thread, Allocation { context, address, size, freed: true, ..mapping() });
+            }
+            // A module with no launch of its own has its variables listed nowhere else.
+            "cuModuleGetGlobal" | "cuLibraryGetGlobal" if fields.output(0) != 0 && fields.output(1) != 0 => {
+                let variable = Allocation { context, memory: Memory::Module, ..mapping() };
+                self.allocation(
+                    thread,
+                    Allocation { address: fields.output(0), size: fields.output(1), ..variable },
+                );
             }
             "cuLibraryLoadData" | "cuLibraryLoadFromFile" => self.note_library(name, fields),
             "cuGraphAddNode" => self.graphs.lock().unwrap().node_added(call),

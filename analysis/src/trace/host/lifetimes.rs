@@ -145,8 +145,11 @@ fn takes_effect(tables: &Tables, position: usize) -> usize {
         return position + 1;
     }
     let mut earlier = tables.items[..position].iter().rev().take_while(|other| other.process == item.process);
-    let launch = earlier.find(|other| matches!(other.row, Row::Launch(_))).unwrap_or(item);
-    let call = if item.call == 0 { launch.call } else { item.call };
+    // A variable that is listed outside any call follows the launch that has made the driver load it.
+    let call = match item.call {
+        0 => earlier.find(|other| other.launch().is_some()).unwrap_or(item).call,
+        call => call,
+    };
     tables.items[..position].partition_point(|other| other.when() < (item.process, call))
 }
 
