@@ -265,6 +265,16 @@ fn reports_and_slices_hold_the_programs_name_and_not_its_arguments() {
 }
 
 #[test]
+fn a_slice_keeps_no_parameter_bytes_that_its_kernel_cannot_load() {
+    let mut recording = load(RACY);
+    let own = recording.launches[0].params.clone();
+    recording.launches[0].params.extend(b"stray memory");
+    let small = tempfile::tempdir().unwrap();
+    assert_eq!(run(&["slice", text(recording.write().path()), "--finding=1", "-o", text(small.path())]).0, 0);
+    assert_eq!(Recording::load(small.path()).launches[0].params, [&own[..], &[0; 12]].concat());
+}
+
+#[test]
 fn a_slice_of_the_first_release_is_still_known_for_one() {
     let old = project("tests/fixtures/idioms/global_exchange_loop");
     assert!(Trace::open(&old).unwrap().table::<Gap>().unwrap().iter().all(|gap| gap.kind != GapKind::Cut));

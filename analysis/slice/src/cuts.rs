@@ -111,7 +111,7 @@ impl Slicer<'_> {
             evidence: self.evidence,
             faults,
         };
-        tables::copy(trace, host, &choice, &writer)?;
+        tables::copy(self.reader.program, host, &choice, &writer)?;
 
         let mut gaps = warptrace_analysis::gaps(trace)?;
         let mut note = |kind: GapKind, what: &str, count: u64| match gaps

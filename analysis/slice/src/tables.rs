@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_analysis::evidence::Evidence;
 use warptrace_analysis::tables::Row;
+use warptrace_analysis::trace::{LaunchId, Program};
 use warptrace_schema::*;
 
 use crate::host::{Host, When};
@@ -31,7 +32,8 @@ fn write<T: Table>(writer: &TraceWriter, rows: impl IntoIterator<Item = T>) -> R
     Ok(table.flush(writer).map(drop)?)
 }
 
-pub fn copy(trace: &Trace, host: &Host, choice: &Choice, writer: &TraceWriter) -> Result<()> {
+pub fn copy(program: &Program, host: &Host, choice: &Choice, writer: &TraceWriter) -> Result<()> {
+    let trace = &program.trace;
     let items = || choice.rows.iter().map(|&at| &host.items[at]);
     macro_rules! chosen {
         ($row:ident in $table:ident) => {
@@ -48,9 +50,19 @@ pub fn copy(trace: &Trace, host: &Host, choice: &Choice, writer: &TraceWriter) -
     let graphs: FxHashSet<When> = ends.map(|end| (end.process, end.value)).collect();
     write(writer, host.edges.iter().filter(|edge| graphs.contains(&(edge.process, edge.graph))).cloned())?;
 
+    let mut loaded_params = FxHashMap::default();
     let launches = choice.renumbered.iter().map(|(&old, &id)| {
-        let (launch, recorded) = (host.launches[old as usize].clone(), choice.recorded.contains(&old));
-        Launch { id, recorded, params: if recorded { launch.params } else { Vec::new() }, ..launch }
+        let mut launch =
+            Launch { id, recorded: choice.recorded.contains(&old), ..host.launches[old as usize].clone() };
+        if launch.recorded {
+            // Release 0.1 recorded the padding of parameters too, which holds stray memory of the host.
+            let code = &program.kernel_of(program.launch(LaunchId(old))).code;
+            let loaded = loaded_params.entry(launch.kernel).or_insert_with(|| code.loaded_params());
+            loaded.clear_the_rest(&mut launch.params);
+        } else {
+            launch.params.clear();
+        }
+        launch
     });
     write(writer, launches)?;
     let calls = copy_calls(trace, items().map(|item| (item.process, item.call)).collect(), choice, writer)?;
