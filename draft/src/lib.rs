@@ -113,6 +113,20 @@ impl Draft {
     }
 }
 
+/// Creates a new file at a relative path within a folder, with the subfolders that it needs. It never creates the
+/// folder itself, so one that has been [abandoned](abandon_all) stays gone.
+pub fn create_within(folder: &Path, file: impl AsRef<Path>) -> io::Result<File> {
+    let mut path = folder.to_owned();
+    for part in file.as_ref().parent().into_iter().flatten() {
+        path.push(part);
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    File::create_new(folder.join(file))
+}
+
 /// Whether nothing is at a path, or only an empty folder.
 pub fn is_free(path: &Path) -> bool {
     path.symlink_metadata().is_err() || fs::read_dir(path).is_ok_and(|mut list| list.next().is_none())

@@ -45,17 +45,17 @@ fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Makes a file, and the folders that it needs.
-pub fn create_file(path: &Path) -> io::Result<File> {
+fn create_file(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     File::create_new(path)
 }
 
-fn copy(from: &Path, to: &Path) -> Result<File> {
-    let copy = || {
-        let mut file = create_file(to)?;
-        io::copy(&mut File::open(from)?, &mut file).map(|_| file)
-    };
-    copy().with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+/// Copies a file of one folder to the same place in another.
+fn copy(from: &Path, to: &Path, file: &str) -> Result<()> {
+    let copy = || io::copy(&mut File::open(from.join(file))?, &mut warptrace_draft::create_within(to, file)?);
+    copy()
+        .map(drop)
+        .with_context(|| format!("cannot copy {file} from {} to {}", from.display(), to.display()))
 }
 
 impl Local {
@@ -167,7 +167,7 @@ impl Store for Local {
     fn upload(&self, folder: &Path, files: &[&str], prefix: &str) -> Result<()> {
         let target = self.path(prefix)?;
         self.lock().and_then(|_lock| Ok(fs::create_dir_all(&target)?))?;
-        files.par_iter().try_for_each(|file| copy(&folder.join(file), &target.join(file)).map(drop))?;
+        files.par_iter().try_for_each(|file| copy(folder, &target, file))?;
         // Syncing only now lets the file system commit them together.
         let written: Vec<_> = WalkDir::new(&target).into_iter().collect::<Result<_, _>>()?;
         Ok(written.par_iter().try_for_each(|item| File::open(item.path())?.sync_all())?)
@@ -177,7 +177,7 @@ impl Store for Local {
         let source = self.path(prefix)?;
         walk(&source, usize::MAX)?.par_iter().try_for_each(|(file, kind)| {
             ensure!(kind.is_file(), "{prefix}/{file} is not a plain file");
-            copy(&source.join(file), &folder.join(file)).map(drop)
+            copy(&source, folder, file)
         })
     }
 

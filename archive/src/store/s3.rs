@@ -19,7 +19,6 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
-use super::local::create_file;
 use super::{Life, Store, Stored, check_size};
 use crate::{HEADER, PENDING, name};
 
@@ -200,7 +199,7 @@ impl Store for S3 {
                 object => object?.into_stream(),
             };
             let context = || format!("cannot save {file} in {}", folder.display());
-            let mut copy = create_file(&folder.join(&file)).with_context(context)?;
+            let mut copy = warptrace_draft::create_within(folder, &file).with_context(context)?;
             while let Some(piece) = pieces.try_next().await? {
                 copy.write_all(&piece).with_context(context)?;
             }

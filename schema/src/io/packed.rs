@@ -57,9 +57,7 @@ pub(super) fn unpack(path: &Path) -> std::result::Result<Scratch, Cause> {
                 );
             }
         };
-        let target = folder.path().join(inner);
-        fs::create_dir_all(target.parent().unwrap_or(&target))?;
-        room -= File::create_new(target)
+        room -= warptrace_draft::create_within(folder.path(), inner)
             .and_then(|mut copy| io::copy(&mut entry.verifying_reader(bytes).take(room), &mut copy))
             .map_err(|error| format!("cannot unpack {}: {error}", inner.display()))?;
         if room == 0 {
