@@ -23,6 +23,7 @@ def rows(warptrace):
         ("clean_grid_sync.ok", "global_atomic"),
         ("async_st_async_read_before_wait.ok", "async_store"),
         ("async_tma_tensor_stage_overwritten.ok", "tensor_load"),
+        ("async_tensor_store_before_barrier.ok", "tensor_store"),
         ("async_wgmma_no_proxy_fence.ok", "wgmma"),
     ],
 )

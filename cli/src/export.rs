@@ -1,15 +1,14 @@
 //! `warptrace export`: a trace as a timeline.
 
-use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use warptrace_draft::Draft;
+use anyhow::Result;
 use warptrace_schema::Trace;
 use warptrace_timeline::{Chosen, Timeline};
 
 use crate::arguments::Model;
+use crate::new_file::write_new;
 use crate::{progress, say};
 
 #[derive(clap::Args)]
@@ -41,27 +40,21 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 .with_added_extension("pftrace"),
         );
     }
-    if let Some(path) = &output {
-        ensure!(path.symlink_metadata().is_err(), "{} exists already. Give -o a new file", path.display());
-    }
     let chosen = launch.or(block).map(|_| Chosen { launch: launch.unwrap_or(0), block: block.unwrap_or(0) });
-    let timeline = Timeline::of(&trace, chosen)?;
-    let report = progress::analyze(&trace, &model.options())?;
-    if !report.complete {
-        say(
-            "warning: not all of the run was checked, so it may have more findings. `warptrace analyze` says why",
-        );
-    }
     let write = |out: &mut dyn Write| {
+        let timeline = Timeline::of(&trace, chosen)?;
+        let report = progress::analyze(&trace, &model.options())?;
+        if !report.complete {
+            say(
+                "warning: not all of the run was checked, so it may have more findings. `warptrace analyze` says why",
+            );
+        }
         let mut out = BufWriter::new(out);
         timeline.write_perfetto(&report.findings, &mut out)?;
-        anyhow::Ok(out.flush()?)
+        Ok(out.flush()?)
     };
     let Some(path) = output else { return write(&mut io::stdout()).map(|()| 0) };
-    let making = || format!("making the new file {}", path.display());
-    let draft = Draft::file(&path).with_context(making)?;
-    write(&mut File::create_new(draft.path()).with_context(making)?)?;
-    draft.publish().with_context(making)?;
+    write_new(&path, |file| write(file))?;
     say(&format!("Wrote {}. Open it at ui.perfetto.dev", path.display()));
     Ok(0)
 }

@@ -11,6 +11,7 @@ mod explain;
 mod export;
 mod info;
 mod interrupt;
+mod new_file;
 mod pack;
 mod progress;
 #[cfg(feature = "query")]

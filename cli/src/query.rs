@@ -19,6 +19,7 @@ use warptrace_report::words::harmless;
 use warptrace_schema::{Ending, GapKind, Trace};
 
 use crate::arguments::Model;
+use crate::new_file::write_new;
 use crate::{interrupt, print, progress, say};
 
 #[derive(clap::Args)]
@@ -80,7 +81,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         text.to_string_lossy().contains(char::is_whitespace) && !Path::new(text).exists()
     };
     let sql = arguments.inputs.pop_if(is_sql);
-    ensure!(!arguments.inputs.is_empty(), "give a trace's folder, and then the SQL");
+    ensure!(!arguments.inputs.is_empty(), "give a trace, and then the SQL");
     // Before standard input is waited for.
     let is_missing =
         |input: &&OsString| !input.to_string_lossy().contains("://") && !Path::new(input).exists();
@@ -263,14 +264,6 @@ impl Arguments {
             let written = write(&mut io::stdout(), io::stdout().is_terminal());
             return written.or_else(|error| if closed(&error) { Ok(()) } else { Err(error) });
         };
-        ensure!(
-            path.symlink_metadata().is_err(),
-            "{} exists already. Give the name of a new file",
-            path.display()
-        );
-        let making = || format!("making the new file {}", path.display());
-        let draft = Draft::file(path).with_context(making)?;
-        write(&mut std::fs::File::create_new(draft.path()).with_context(making)?, false)?;
-        draft.publish().with_context(making)
+        write_new(path, |file| write(file, false))
     }
 }

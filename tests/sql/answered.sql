@@ -110,3 +110,5 @@ SELECT CASE WHEN id > 0 THEN 100 // id END, lag(node, 1, 0) OVER (ORDER BY id) F
 WITH events AS (SELECT 1 AS a) SELECT * FROM events;
 SELECT count(*), sum(address), count(DISTINCT address2), max(site) FROM events WHERE launch IN (3, 40) AND size > 1;
 SELECT site, block, warp, kind, count(*) FROM events GROUP BY ALL;
+SELECT address, address2, count(*) FROM events GROUP BY ALL HAVING count(*) > 20;
+SELECT size, barrier, min(address), sum(address), count(*) FROM events GROUP BY ALL;

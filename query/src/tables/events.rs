@@ -13,6 +13,9 @@ use warptrace_schema::{ColumnInfo, Columns, Events, Kind, Named, Trace};
 use super::source::{Ask, EventFile, Source, WEIGHT};
 use super::tasks::stream;
 
+/// The keys of so many rows stay in the nearest cache while each column is added to them.
+const NEAR_ROWS: usize = 1024;
+
 /// A column's cells. One that holds only nulls may be empty.
 enum Cells<'a> {
     Narrow(&'a [u32]),
@@ -59,7 +62,7 @@ fn series(column: &ColumnInfo, values: impl Iterator<Item = u64>) -> Result<Colu
     Ok(series.with_name(column.name.into()).into_column())
 }
 
-fn bits(column: &ColumnInfo) -> u32 {
+fn bits(column: &ColumnInfo) -> usize {
     if column.type_name == "uint64" { 64 } else { 32 }
 }
 
@@ -69,8 +72,10 @@ pub fn read(source: &Source, ask: Ask) -> Result<(LazyFrame, bool)> {
     let columns: Vec<_> = ask.table.columns.iter().filter(|column| schema.contains(column.name)).collect();
     let trace = source.trace.clone();
     let is_stored = !ask.wants("event") && !ask.wants("part");
-    if ask.may_merge && is_stored && columns.iter().map(|column| bits(column)).sum::<u32>() <= 128 {
+    let width: usize = columns.iter().map(|column| bits(column)).sum();
+    if ask.may_merge && is_stored && width <= 128 {
         schema.insert(WEIGHT.into(), DataType::UInt64);
+        let merged = if width <= 64 { merged::<1> } else { merged::<2> };
         return Ok((stream(files, schema, move |file| merged(&trace, file, &columns)), true));
     }
     Ok((stream(files, schema, move |file| each_row(&trace, file, &columns)), false))
@@ -122,46 +127,45 @@ fn each_row(trace: &Trace, file: &EventFile, columns: &[&ColumnInfo]) -> Result<
     Ok(all)
 }
 
-/// A row's cells, side by side in two words. Wide cells come first, so that none straddles them.
-type Key = [u64; 2];
-
-fn merged(trace: &Trace, file: &EventFile, columns: &[&ColumnInfo]) -> Result<DataFrame> {
-    let wide = columns.iter().filter(|column| bits(column) == 64).count() as u32;
-    let mut next = [0, wide * 64];
-    let mut place = |column: &&ColumnInfo| {
-        let next = &mut next[usize::from(bits(column) == 32)];
-        *next += bits(column);
-        *next - bits(column)
+/// A file's rows, with equal ones merged. A row's key is its cells side by side in so many words.
+fn merged<const WORDS: usize>(trace: &Trace, file: &EventFile, columns: &[&ColumnInfo]) -> Result<DataFrame> {
+    // Wide cells come first, so that none straddles two words.
+    let mut next_wide = 0;
+    let mut next_narrow = 64 * columns.iter().filter(|column| bits(column) == 64).count();
+    let place = |column: &&ColumnInfo| {
+        let next = if bits(column) == 64 { &mut next_wide } else { &mut next_narrow };
+        let first_bit = std::mem::replace(next, *next + bits(column));
+        (first_bit / 64 % WORDS, first_bit % 64)
     };
-    let places: Vec<u32> = columns.iter().map(&mut place).collect();
+    let places: Vec<_> = columns.iter().map(place).collect();
 
-    let mut merger = Merger::new(file.info.rows);
-    let mut words = [Vec::new(), Vec::new()];
+    let mut merger = Merger::<WORDS>::new(file.info.rows);
+    let mut keys = Vec::new();
     batches(trace, file, columns, |batch, rows| {
-        for words in &mut words {
-            words.clear();
-            words.resize(rows, 0);
-        }
-        for (column, place) in columns.iter().zip(&places) {
-            let (words, shift) = (words[*place as usize / 64].iter_mut(), place % 64);
-            match cells(batch, column.name)? {
-                Cells::Narrow(cells) => {
-                    words.zip(cells).for_each(|(word, &cell)| *word |= u64::from(cell) << shift)
-                }
-                Cells::Wide(cells) => words.zip(cells).for_each(|(word, &cell)| *word = cell),
-                Cells::Kinds(cells) => {
-                    words.zip(cells).for_each(|(word, kind)| *word |= (kind.index() as u64) << shift)
+        for start in (0..rows).step_by(NEAR_ROWS) {
+            keys.clear();
+            keys.resize(NEAR_ROWS.min(rows - start), [0; WORDS]);
+            for (column, &(word, shift)) in columns.iter().zip(&places) {
+                let words = keys.iter_mut().map(|key| &mut key[word % WORDS]);
+                match cells(batch, column.name)? {
+                    Cells::Narrow([]) | Cells::Wide([]) => {}
+                    Cells::Narrow(cells) => {
+                        words.zip(&cells[start..]).for_each(|(word, &cell)| *word |= u64::from(cell) << shift)
+                    }
+                    Cells::Wide(cells) => words.zip(&cells[start..]).for_each(|(word, &cell)| *word = cell),
+                    Cells::Kinds(cells) => words
+                        .zip(&cells[start..])
+                        .for_each(|(word, kind)| *word |= (kind.index() as u64) << shift),
                 }
             }
+            merger.add(&keys);
         }
-        merger.add(&words[0], &words[1]);
         Ok(())
     })?;
 
     let rows = merger.finish();
-    let column = |(column, place): (&&ColumnInfo, &u32)| {
-        let cell = |key: &Key| key[*place as usize / 64] >> (place % 64) & u64::MAX >> (64 - bits(column));
-        series(column, rows.iter().map(|row| cell(&row.0)))
+    let column = |(column, &(word, shift)): (&&ColumnInfo, &(usize, usize))| {
+        series(column, rows.iter().map(|(key, _)| (key[word] >> shift) & (u64::MAX >> (64 - bits(column)))))
     };
     let mut all = columns.iter().zip(&places).map(column).collect::<Result<Vec<_>>>()?;
     all.push(numbers(rows.iter().map(|row| row.1)).with_name(WEIGHT.into()).into_column());
@@ -170,46 +174,45 @@ fn merged(trace: &Trace, file: &EventFile, columns: &[&ColumnInfo]) -> Result<Da
 
 /// Counts equal rows in a table that fits the processor's cache. A row whose slot is taken puts out the one that
 /// is there, so a row may come out more than once; its counts still add up.
-struct Merger {
-    slots: Vec<(Key, u64)>,
-    put_out: Vec<(Key, u64)>,
+struct Merger<const WORDS: usize> {
+    slots: Vec<([u64; WORDS], u64)>,
+    put_out: Vec<([u64; WORDS], u64)>,
 }
 
-impl Merger {
+impl<const WORDS: usize> Merger<WORDS> {
+    const SLOT_BITS: u32 = 13;
+
     fn new(rows: u64) -> Self {
-        Self {
-            slots: vec![Default::default(); rows.clamp(1, 1 << 13).next_power_of_two() as usize],
-            put_out: Vec::new(),
-        }
+        let slots = rows.clamp(1, 1 << Self::SLOT_BITS).next_power_of_two() as usize;
+        Self { slots: vec![([0; WORDS], 0); slots], put_out: Vec::new() }
     }
 
-    fn add(&mut self, low: &[u64], high: &[u64]) {
+    fn add(&mut self, keys: &[[u64; WORDS]]) {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let slots = &mut self.slots[..];
         let last_slot = slots.len() - 1;
-        let mut row = 0;
-        while row < low.len() {
-            let key = [low[row], high[row]];
-            let run = low[row..]
+        let mut count = |key: [u64; WORDS], rows: usize| {
+            let hash = key
                 .iter()
-                .zip(&high[row..])
-                .take_while(|&(&low, &high)| low == key[0] && high == key[1])
-                .count();
-            let hash =
-                (key[0] ^ key[1].wrapping_mul(GOLDEN_RATIO).rotate_left(29)).wrapping_mul(GOLDEN_RATIO);
-            let slot = &mut slots[(hash >> 51) as usize & last_slot];
-            if slot.0[0] != key[0] || slot.0[1] != key[1] {
-                if slot.1 > 0 {
-                    self.put_out.push(*slot);
-                }
+                .fold(0, |hash: u64, word| (hash.rotate_left(29) ^ word).wrapping_mul(GOLDEN_RATIO));
+            let slot = &mut slots[(hash >> (64 - Self::SLOT_BITS)) as usize & last_slot];
+            if slot.0 != key {
+                self.put_out.extend((slot.1 > 0).then_some(*slot));
                 *slot = (key, 0);
             }
-            slot.1 += run as u64;
-            row += run;
+            slot.1 += rows as u64;
+        };
+        // Adding to one counter again and again is slow, so a stretch of equal rows is counted at once.
+        for stretch in keys.chunks(32) {
+            if stretch.iter().all(|key| *key == stretch[0]) {
+                count(stretch[0], stretch.len());
+            } else {
+                stretch.iter().for_each(|&key| count(key, 1));
+            }
         }
     }
 
-    fn finish(mut self) -> Vec<(Key, u64)> {
+    fn finish(mut self) -> Vec<([u64; WORDS], u64)> {
         self.put_out.extend(self.slots.iter().filter(|slot| slot.1 > 0));
         self.put_out
     }
