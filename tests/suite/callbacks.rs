@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use regex::Regex;
+use warptrace_schema::{Event, Kind, Launch, Trace};
+use warptrace_wire::Message;
+
+use crate::feed::{BASE, encode, linear_launch, record_feed};
+use crate::recorder::{CUBIN, SYMBOL};
 
 #[allow(dead_code)]
 #[path = "../../recorder/inject/src/sys.rs"]
@@ -103,4 +108,48 @@ fn every_patch_point_has_a_patch_or_a_reason() {
         let is_excused = UNPATCHED.iter().any(|entry| entry.0 == name.trim());
         assert!(patched.contains(number.trim()) || is_excused, "{point} is not recorded");
     }
+}
+
+/// The driver announces the kernels in a conditional node's body once, however often they run.
+#[test]
+fn a_body_is_a_launch_for_each_time_that_it_ran() {
+    let folder = tempfile::tempdir().unwrap();
+    record_feed(
+        |_| {},
+        folder.path(),
+        |feed| {
+            feed.kernel(&CUBIN, SYMBOL, BASE);
+            feed.send(Message::ExpectRuns);
+            for tag in [1, 2] {
+                let launch = Launch {
+                    seq: tag.into(),
+                    node: 8 * u64::from(tag),
+                    conditional: 64,
+                    ..linear_launch(2, 32)
+                };
+                feed.send(Message::Launch { launch, tag });
+            }
+            // Only the first runs. Each of its blocks has a ring of its own, and one gets through all runs before the other.
+            for (block, run) in [0, 1].into_iter().flat_map(|block| (0..3).map(move |run| (block, run))) {
+                let row = |kind, mask| Event { kind, mask, launch: 1, block, value: run, ..Event::default() };
+                for event in [
+                    row(Kind::Shuffle, u32::MAX),
+                    row(Kind::BlockExit, 0xffff),
+                    row(Kind::BlockExit, !0xffff),
+                ] {
+                    feed.write(block as usize, &encode(&event, None));
+                }
+            }
+        },
+    );
+    let trace = Trace::open(folder.path()).unwrap();
+    let launches = trace.table::<Launch>().unwrap();
+    assert_eq!(
+        launches.iter().map(|launch| (launch.node, launch.run)).collect::<Vec<_>>(),
+        [(8, 0), (8, 1), (8, 2)]
+    );
+    let events = trace.table::<Event>().unwrap();
+    assert!(
+        events.len() == 18 && events.iter().all(|event| launches[event.launch as usize].run == event.value)
+    );
 }

@@ -62,7 +62,17 @@ fn a_producer_arrives_before_its_grid_wait() {
     let dependent =
         Code::of(trace()).then(arrived).run(W1, GRID_WAIT).then(|rows| rows.wait(W0, BARRIER).load(T0, DATA));
     let both = script().launch(FIRST, writes(DATA)).dependent(FIRST, dependent);
-    assert_hides("grid-wait-by-another-warp", "stream-race", both);
+    assert_hides("possible-grid-wait", "stream-race", both);
+}
+
+#[test]
+fn a_grid_wait_is_skipped() {
+    // The guard of an instruction is in bits 12 to 15, where 7 stands for always.
+    let under_condition = GRID_WAIT & !0xf000;
+    let dependent = |wait| code().run(W0, wait).then(|rows| rows.load(T0, DATA));
+    let both = |wait| script().launch(FIRST, writes(DATA)).dependent(FIRST, dependent(wait));
+    assert_hides("possible-grid-wait", "stream-race", both(under_condition));
+    assert_eq!(both(GRID_WAIT).report("default", None, usize::MAX).assumed, []);
 }
 
 #[test]

@@ -136,7 +136,7 @@ impl<'a> Footprints<'a> {
         for extent in self.extents(launch) {
             let hull = match work.part {
                 Part::Early if can_wait => grid.early.get(&extent.site),
-                Part::BehindBarrier => grid.behind_barrier.get(&extent.site),
+                Part::AssumedLate => grid.assumed_late.get(&extent.site),
                 _ => Some(&extent.hull),
             };
             let Some(&hull) = hull else { continue };

@@ -39,12 +39,12 @@ assumptions! {
     /// Can hide: a wait for the wrong value, or an atomic that is no wait at all.
     FLAG_BETWEEN_LAUNCHES = "flag-between-launches",
 
-    /// A warp with no `griddepcontrol.wait` of its own is behind another's once it has passed an mbarrier or a named barrier.
+    /// A `griddepcontrol.wait` under a condition ran, and a warp with none is behind another's once it has passed an mbarrier or a named barrier.
     ///
-    /// Needed by: warp-specialised kernels, in which only the producer waits for the previous kernel.
+    /// Needed by: kernels in which one thread, or only the producer warp, waits for the previous kernel. The wait has no callback.
     ///
-    /// Can hide: an access behind a barrier that the waiting warp had arrived at before its wait.
-    GRID_WAIT_BY_ANOTHER_WARP = "grid-wait-by-another-warp",
+    /// Can hide: an access by a warp that skipped the wait, or behind a barrier that the waiting warp had arrived at before its wait.
+    POSSIBLE_GRID_WAIT = "possible-grid-wait",
 
     /// A scalar that a stream wrote before it began a capture has landed when another stream overwrites it afterwards.
     ///

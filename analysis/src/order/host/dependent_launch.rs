@@ -2,8 +2,9 @@
 //! dependents start (PTX ISA, "griddepcontrol").
 //!
 //! An access is covered by its own warp's `griddepcontrol.wait`, or by that of another warp with a barrier between them.
-//! A wait by any lane counts for its warp, and a wait or trigger under a condition counts as run. An instruction that runs
-//! both before and after the wait is early for all its bytes between the first and the last of its early runs.
+//! A wait by any lane counts for its warp. A wait under a condition leaves no sign of whether it ran, so what it covers is
+//! only assumed to be late. A trigger under a condition counts as run. An instruction that runs both before and after the
+//! wait is early for all its bytes between the first and the last of its early runs.
 
 use std::collections::BTreeMap;
 
@@ -15,16 +16,16 @@ use crate::trace::bytes::Span;
 use crate::trace::op::Op;
 use crate::trace::{Chunk, LaunchId, SiteId, UnrecordedOps, WarpRows};
 
-/// When a launch lets its own dependents start, which is when its last block does.
+/// How something stands to the `griddepcontrol.wait`s of its launch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Trigger {
-    /// Every cluster may do so before any of its warps has waited.
+pub enum Timing {
+    /// None covers it.
     #[default]
     Early,
-    /// Some cluster does so only behind a barrier that may be behind a wait.
-    BehindBarrier,
-    /// Some cluster does so only after a wait.
-    AfterWait,
+    /// One may cover it: a wait under a condition, or that of another warp behind a barrier that only some warps meet at.
+    Assumed,
+    /// One covers it.
+    Late,
 }
 
 /// What a launch does before `griddepcontrol.wait`. It is empty if the kernel has no such instruction.
@@ -32,9 +33,10 @@ pub enum Trigger {
 pub struct GridUse {
     /// The instructions that run before any wait covers them, with the bytes between which they stay while they do.
     pub early: BTreeMap<SiteId, Span>,
-    /// The same, of warps that never wait, behind a barrier that only some warps meet at.
-    pub behind_barrier: BTreeMap<SiteId, Span>,
-    pub trigger: Trigger,
+    /// The same, of those that a wait may cover.
+    pub assumed_late: BTreeMap<SiteId, Span>,
+    /// When it lets its own dependents start, which is when its last block does.
+    pub trigger: Timing,
 }
 
 fn widen(hulls: &mut BTreeMap<SiteId, Span>, site: SiteId, bytes: Span) {
@@ -46,20 +48,21 @@ impl GridUse {
     /// Adds other clusters of the same launch.
     pub fn add(&mut self, other: Self) {
         other.early.into_iter().for_each(|(site, bytes)| widen(&mut self.early, site, bytes));
-        other
-            .behind_barrier
-            .into_iter()
-            .for_each(|(site, bytes)| widen(&mut self.behind_barrier, site, bytes));
+        other.assumed_late.into_iter().for_each(|(site, bytes)| widen(&mut self.assumed_late, site, bytes));
         self.trigger = self.trigger.max(other.trigger);
     }
 }
 
-/// A warp up to its wait.
+/// A warp's stage, and whether it has passed a wait under a condition.
+type Progress = (Stage, bool);
+
+/// A warp up to its first certain wait.
 #[derive(Default)]
 struct Warp {
     walker: Walker,
-    accesses: FxHashMap<(SiteId, Stage), Span>,
-    first_trigger: Option<Stage>,
+    accesses: FxHashMap<(SiteId, Progress), Span>,
+    first_trigger: Option<Progress>,
+    may_have_waited: Option<Stage>,
     waited: Option<Stage>,
 }
 
@@ -70,15 +73,19 @@ impl Warp {
                 return;
             }
             let stage = self.walker.stage;
-            self.walker.approach(chunk, &row, unrecorded, |op| match op {
-                Op::GridWait => self.waited = Some(stage),
-                Op::GridTrigger if self.waited.is_none() => _ = self.first_trigger.get_or_insert(stage),
+            self.walker.approach(chunk, &row, unrecorded, |passed| match passed.op {
+                Op::GridWait if passed.certain => self.waited = Some(stage),
+                Op::GridWait => _ = self.may_have_waited.get_or_insert(stage),
+                Op::GridTrigger if self.waited.is_none() => {
+                    self.first_trigger.get_or_insert((stage, self.may_have_waited.is_some()));
+                }
                 _ => {}
             });
             if let Some(operand) = self.walker.pass(&row).global_operand()
                 && self.waited.is_none()
             {
-                let hull = self.accesses.entry((row.site(), stage)).or_insert(Span::NONE);
+                let progress = (stage, self.may_have_waited.is_some());
+                let hull = self.accesses.entry((row.site(), progress)).or_insert(Span::NONE);
                 *hull = hull.hull(operand.footprint.hull(chunk.file));
             }
         }
@@ -86,26 +93,31 @@ impl Warp {
 }
 
 fn sum_up(cluster: Cluster<Warp>) -> GridUse {
-    let waits: Vec<Point> =
-        cluster.warps.iter().filter_map(|(rank, warp)| Some((*rank, warp.waited?))).collect();
+    let waits = cluster.points(|warp| warp.waited);
+    let possible_waits = cluster.points(|warp| warp.may_have_waited);
+    let any_wait = !waits.is_empty() || !possible_waits.is_empty();
     let mut grid = GridUse::default();
     // A block that never triggers does so when it exits, which is after its waits.
-    let mut triggers: BTreeMap<_, _> = waits.iter().map(|(rank, _)| (*rank, Trigger::AfterWait)).collect();
+    let mut triggers: BTreeMap<_, _> =
+        possible_waits.iter().map(|(rank, _)| (*rank, Timing::Assumed)).collect();
+    triggers.extend(waits.iter().map(|(rank, _)| (*rank, Timing::Late)));
     for (rank, warp) in &cluster.warps {
-        let judge = |stage: Stage| {
-            if waits.iter().any(|&wait| precedes(wait, (*rank, stage))) {
-                Trigger::AfterWait
-            } else if stage.is_behind_some && warp.waited.is_none() && !waits.is_empty() {
-                Trigger::BehindBarrier
+        let judge = |(stage, may_have_waited): Progress| {
+            let is_behind = |waits: &[Point]| waits.iter().any(|&wait| precedes(wait, (*rank, stage)));
+            let relies_on_others = stage.is_behind_some && warp.waited.is_none() && any_wait;
+            if is_behind(&waits) {
+                Timing::Late
+            } else if may_have_waited || is_behind(&possible_waits) || relies_on_others {
+                Timing::Assumed
             } else {
-                Trigger::Early
+                Timing::Early
             }
         };
-        for (&(site, stage), &bytes) in &warp.accesses {
-            match judge(stage) {
-                Trigger::Early => widen(&mut grid.early, site, bytes),
-                Trigger::BehindBarrier => widen(&mut grid.behind_barrier, site, bytes),
-                Trigger::AfterWait => {}
+        for (&(site, progress), &bytes) in &warp.accesses {
+            match judge(progress) {
+                Timing::Early => widen(&mut grid.early, site, bytes),
+                Timing::Assumed => widen(&mut grid.assumed_late, site, bytes),
+                Timing::Late => {}
             }
         }
         // The first trigger of any thread is its block's.

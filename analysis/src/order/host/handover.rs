@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::stages::{Cluster, OpenClusters, Point, Stage, Walker, precedes};
+use super::stages::{Cluster, OpenClusters, Stage, Walker, precedes};
 use crate::trace::op::{Fence, Op, Scope};
 use crate::trace::{Chunk, LaunchId, Mode, SiteId, UnrecordedOps, WarpRows};
 
@@ -65,7 +65,7 @@ impl Warp {
     fn follow(&mut self, chunk: Chunk, rows: WarpRows, unrecorded: &mut UnrecordedOps) {
         for row in rows.all() {
             let place = self.place();
-            self.walker.approach(chunk, &row, unrecorded, |op| match op {
+            self.walker.approach(chunk, &row, unrecorded, |passed| match passed.op {
                 Op::Fence(Fence::Release(scope)) if scope >= Scope::Gpu => self.last_fence = Some(place),
                 Op::Fence(Fence::Acquire) if !self.unfenced.is_empty() => {
                     self.acquires.append(&mut self.unfenced);
@@ -92,11 +92,8 @@ impl Warp {
 }
 
 fn sum_up(cluster: Cluster<Warp>, polls: impl Fn(SiteId) -> bool) -> Handover {
-    let points = |stage_of: fn(&Warp) -> Option<Stage>| -> Vec<Point> {
-        cluster.warps.iter().filter_map(|(rank, warp)| Some((*rank, stage_of(warp)?))).collect()
-    };
-    let acquires = points(|warp| warp.first_acquire);
-    let releases = points(|warp| Some(warp.last_release?.stage));
+    let acquires = cluster.points(|warp| warp.first_acquire);
+    let releases = cluster.points(|warp| Some(warp.last_release?.stage));
     let mut handover = Handover::default();
     for (rank, warp) in &cluster.warps {
         // A kernel that only spins needs no fence: its end orders the later work of its stream.

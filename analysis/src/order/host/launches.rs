@@ -9,9 +9,9 @@
 
 use super::builder::Builder;
 use super::dag::Moment;
-use super::dependent_launch::Trigger;
+use super::dependent_launch::Timing;
 use super::{Part, Work};
-use crate::order::assumptions::GRID_WAIT_BY_ANOTHER_WARP;
+use crate::order::assumptions::POSSIBLE_GRID_WAIT;
 use crate::trace::LaunchId;
 
 /// The moments of a launch that others can wait for.
@@ -32,15 +32,15 @@ impl Builder<'_> {
         }
         let grid = self.launches.grid_use(id);
         let mut before = self.dag.work([start], Work { part: Part::Early, ..work });
-        if !grid.behind_barrier.is_empty() {
-            let passed = self.dag.assume(before, awaited, &GRID_WAIT_BY_ANOTHER_WARP);
-            before = self.dag.work([passed], Work { part: Part::BehindBarrier, ..work });
+        if !grid.assumed_late.is_empty() {
+            let passed = self.dag.assume(before, awaited, &POSSIBLE_GRID_WAIT);
+            before = self.dag.work([passed], Work { part: Part::AssumedLate, ..work });
         }
         // Nothing is known of a launch that the filters left out, and that errs towards order.
-        let trigger = match if self.launches.row(id).recorded { grid.trigger } else { Trigger::AfterWait } {
-            Trigger::Early => start,
-            Trigger::BehindBarrier => self.dag.assume(start, awaited, &GRID_WAIT_BY_ANOTHER_WARP),
-            Trigger::AfterWait => self.dag.join([start, awaited]),
+        let trigger = match if self.launches.row(id).recorded { grid.trigger } else { Timing::Late } {
+            Timing::Early => start,
+            Timing::Assumed => self.dag.assume(start, awaited, &POSSIBLE_GRID_WAIT),
+            Timing::Late => self.dag.join([start, awaited]),
         };
         Overtaken { start, trigger, end: self.dag.work([before, awaited], work) }
     }

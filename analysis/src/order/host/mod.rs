@@ -41,8 +41,8 @@ pub enum Part {
     Whole,
     /// What a dependent launch does before `griddepcontrol.wait`.
     Early,
-    /// What its warps with no such wait do behind a barrier that only some of the warps meet at.
-    BehindBarrier,
+    /// What it does behind a wait that may cover it.
+    AssumedLate,
     /// The read of a copy whose source is not read in stream order, and its write.
     Source,
     Destination,

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::trace::op::{Arrive, Op, Wait};
-use crate::trace::{Chunk, Geometry, LaunchId, Rank, Row, UnrecordedOps, WarpDecoder};
+use crate::trace::{Chunk, Geometry, LaunchId, Rank, Row, Unrecorded, UnrecordedOps, WarpDecoder};
 
 /// The barriers that a warp has met.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -45,10 +45,10 @@ impl Walker {
         chunk: Chunk,
         row: &Row,
         unrecorded: &mut UnrecordedOps,
-        mut visit: impl FnMut(Op),
+        mut visit: impl FnMut(Unrecorded),
     ) {
         self.decoder.move_to(row, |_, from| {
-            unrecorded.between(chunk.program, from, row.site()).iter().for_each(|passed| visit(passed.op))
+            unrecorded.between(chunk.program, from, row.site()).iter().copied().for_each(&mut visit)
         });
     }
 
@@ -98,6 +98,13 @@ impl<W: Default> Cluster<W> {
             warps,
             running_threads: warptrace_schema::volume(geometry.launch.block()) * u64::from(geometry.blocks),
         }
+    }
+}
+
+impl<W> Cluster<W> {
+    /// Where the warps were at something, of those that came to it.
+    pub fn points(&self, stage_of: fn(&W) -> Option<Stage>) -> Vec<Point> {
+        self.warps.iter().filter_map(|(rank, warp)| Some((*rank, stage_of(warp)?))).collect()
     }
 }
 

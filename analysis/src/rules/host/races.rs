@@ -63,8 +63,8 @@ fn cause(tables: &Tables, order: &Order, race: &Conflict) -> Cause {
     let is_staged = matches!(first.item.row, Row::Memcpy(index) if !tables.memcpys[index].is_async)
         && !first.reachable[0];
     match second.part {
-        Part::Early | Part::BehindBarrier if first.item.stream == second.item.stream => Cause::StartsEarly,
-        Part::Early | Part::BehindBarrier => Cause::StartsEarlyElsewhere,
+        Part::Early | Part::AssumedLate if first.item.stream == second.item.stream => Cause::StartsEarly,
+        Part::Early | Part::AssumedLate => Cause::StartsEarlyElsewhere,
         _ if first.part == Part::Source || second.part == Part::Source => Cause::SourceOrder,
         _ if is_same_call && first.item.node != 0 => Cause::NoEdge,
         _ if is_same_call => Cause::SameBatch,
