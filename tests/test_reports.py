@@ -96,8 +96,11 @@ def test_every_finding_is_drawn_with_its_main_place_marked_and_no_boxes_overlap(
     drawn = "all => all.map(it => [!!it.querySelector('svg circle.main'), !!it.querySelector('.pair')])"
     for case in FAULTY:
         findings, page = warptrace.report("analyze", case, "--rules", "all")["findings"], show(case, "--rules", "all")
+        # Neither a block's exit nor an access by the CPU is a second box.
         pairs = [
-            finding["family"] in ("race", "async", "host") and finding["rule"] != "exit-before-store-completes"
+            finding["family"] in ("race", "async", "host")
+            and finding["rule"] != "exit-before-store-completes"
+            and not finding["message"].startswith("the CPU")
             for finding in findings
         ]
         assert page.locator(".finding").evaluate_all(drawn) == [[True, pair] for pair in pairs], case
