@@ -22,6 +22,7 @@ mod params;
 mod poll;
 mod probe;
 mod semantics;
+mod shuffle;
 mod slice;
 mod value;
 mod wgmma;

@@ -40,6 +40,8 @@ pub trait Observer {
 pub enum Notice<'a> {
     /// Lanes call `__syncwarp` with this mask.
     Syncwarp(Use, Lanes),
+    /// Lanes shuffle.
+    Shuffle(Use),
     /// The last member of a generation has just joined it, and gave this count of threads.
     Joined(&'a Generation, u32),
     /// A block has met at a `__syncthreads`.

@@ -201,7 +201,10 @@ impl<'a, O: Observer> Replay<'a, O> {
             Op::Arrive(arrival) => self.arrive(by, arrival, context.follows_fence),
             Op::Wait(wait) => self.wait(by, wait),
             Op::Mbarrier(op) => self.manage_mbarrier(by, op),
-            Op::Shuffle => self.order.flags.shuffle(threads, by),
+            Op::Shuffle => {
+                self.observer.notice(threads, Notice::Shuffle(by));
+                self.order.flags.shuffle(threads, by);
+            }
             Op::Malloc(_) => {
                 if threads.notes.assume(&READS_SEE_EARLIER_RELEASES, by.site) {
                     self.order.flags.read(StrongRead {

@@ -107,6 +107,7 @@ pub mod phase_overrun;
 pub mod read_before_copy_completes;
 pub mod scope_too_narrow;
 pub mod shared_race;
+pub mod shuffle_from_absent_lane;
 pub mod source_changed_in_flight;
 pub mod stage_refilled_while_read;
 pub mod stale_phase_wait;
@@ -140,6 +141,7 @@ rules!(
     divergent_barrier,
     barrier_count_mismatch,
     bad_syncwarp_mask,
+    shuffle_from_absent_lane,
     peer_not_started,
     peer_exited,
     deadlock,

@@ -91,6 +91,8 @@ impl Interval {
     fn add_row(&mut self, file: &File, row: &Event, gone: &mut Lanes) -> bool {
         use Kind::*;
         let (accesses, value) = match row.kind {
+            // It may read a lane that is not there.
+            Shuffle if gone.any() => (OTHER, 0),
             BlockEnter | GlobalLoad | GlobalStore | GlobalAtomic | LocalLoad | LocalStore | Prefetch
             | Shuffle | Call | Return => return true,
             SharedLoad => (LOADS, row.value),

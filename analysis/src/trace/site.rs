@@ -47,6 +47,8 @@ pub struct Site {
     pub(super) fences_global: bool,
     /// For a bulk or tensor load: whether it goes to the blocks of a mask, which may be none.
     pub(super) multicasts: bool,
+    /// For a shuffle in a butterfly reduction: the exclusive or of a lane's number and its partner's.
+    pub(crate) butterfly: Option<u32>,
     barrier_operands: OnceLock<[Expr; 2]>,
     wgmma: OnceLock<Option<Wgmma>>,
 }
@@ -76,6 +78,7 @@ impl Site {
             awaits_writes: next_op == Some(Op::Acquire),
             fences_global: code.fences_global_proxy(offset),
             multicasts: code.multicasts(offset),
+            butterfly: code.butterfly_reduction(offset),
             barrier_operands: OnceLock::new(),
             wgmma: OnceLock::new(),
         }

@@ -88,6 +88,15 @@ KERNEL diverged_shuffle(int* g, int n) {
   for (int i = threadIdx.x; i < n; i += 4) g[i] = __shfl_xor_sync(~0u, g[i], 4);
 }
 
+KERNEL butterflies(float* g, int lanes) {
+  float v = g[threadIdx.x];
+  v += __shfl_xor_sync(~0u, v, 16);
+  v = fmaxf(v, __shfl_xor_sync(~0u, v, 2, 8));
+  float theirs = __shfl_xor_sync(~0u, v, 4);
+  if ((threadIdx.x ^ 4) < lanes) v += theirs;
+  g[threadIdx.x] = v + __shfl_down_sync(~0u, v, 1);
+}
+
 struct Fields { char flag; double scale; int unused[3], last; short table[4]; };
 KERNEL some_fields(Fields fields, double* g) { g[threadIdx.x] = g[0] * fields.scale + (fields.flag + fields.last); }
 KERNEL indexed_field(Fields fields, double* g) { g[0] = fields.table[threadIdx.x]; }

@@ -117,3 +117,12 @@ fn padding_and_unused_fields_of_parameters_are_cleared() {
         assert!(kept("indexed_field").ends_with(&(32..48).collect::<Vec<_>>()), "sm_{arch}");
     }
 }
+
+#[test]
+fn a_butterfly_is_a_reduction_only_if_all_lanes_use_its_result() {
+    for arch in ARCHS {
+        let kernel = kernel("ops", arch, "butterflies");
+        let distances = kernel.find("SHFL").into_iter().map(|offset| kernel.code.butterfly_reduction(offset));
+        assert_eq!(distances.collect::<Vec<_>>(), [Some(16), Some(2), None, None], "sm_{arch}");
+    }
+}

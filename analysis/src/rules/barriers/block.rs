@@ -1,12 +1,15 @@
-//! Judges `__syncwarp`, `__syncthreads` and named barriers.
+//! Judges shuffles, `__syncwarp`, `__syncthreads` and named barriers.
 
 use smallvec::{SmallVec, smallvec};
+use warptrace_schema::volume;
 
 use crate::order::assumptions::BARRIERS_WITHOUT_LINES_MATCH;
 use crate::order::sync::named_barrier::{Generation, Member};
 use crate::order::{Notes, Use};
 use crate::rules::reporter::Reporter;
-use crate::rules::{DedupKey, Family, bad_syncwarp_mask, barrier_count_mismatch, divergent_barrier};
+use crate::rules::{
+    DedupKey, Family, bad_syncwarp_mask, barrier_count_mismatch, divergent_barrier, shuffle_from_absent_lane,
+};
 use crate::trace::{Geometry, Lanes, Program, Rank};
 
 #[inline(always)]
@@ -15,6 +18,28 @@ pub fn check_syncwarp(by: Use, members: Lanes, reporter: &mut Reporter) {
     if strangers.any() {
         reporter.report(DedupKey::new(&bad_syncwarp_mask::RULE, by.site, by.site), |reporter| {
             bad_syncwarp_mask::diagnostic(by.site, reporter.who(by.warp, strangers), members.0)
+        });
+    }
+}
+
+#[inline(always)]
+pub fn check_shuffle(by: Use, reporter: &mut Reporter) {
+    let absent = reporter.geometry.absent_lanes(by.warp);
+    if !absent.any() {
+        return;
+    }
+    let site = reporter.program.site(by.site);
+    let Some(distance) = site.butterfly else { return };
+    let partner = |lane: usize| lane ^ distance as usize;
+    if let Some(lane) = by.lanes.iter().find(|&lane| absent.0 >> partner(lane) & 1 == 1) {
+        reporter.report(DedupKey::new(&shuffle_from_absent_lane::RULE, by.site, by.site), |reporter| {
+            let who = reporter.who(by.warp, Lanes(1 << lane));
+            shuffle_from_absent_lane::diagnostic(
+                by.site,
+                who,
+                partner(lane),
+                volume(reporter.geometry.launch.block()),
+            )
         });
     }
 }
