@@ -35,7 +35,7 @@ pub const BLOCK_SCOPE: u32 = 1;
 const REGION: usize = 512;
 const NOP: u128 = 0x000fe400_00000000_00000000_00007918;
 const MEMBAR_BLOCK: u128 = 0x000fec00_00000000_00000000_00007992;
-const MEMBAR_GPU: u128 = 0x000fec00_00002000_00000000_00007992;
+pub const MEMBAR_GPU: u128 = 0x000fec00_00002000_00000000_00007992;
 const INVALIDATE_CACHE: u128 = 0x000fe800_02000000_00000000_ff00798f;
 const REDUCE: u128 = 0x000fe200_0c10e188_00000005_0200798e;
 const BULK_COMMIT: u128 = 0x0007e200_00000000_00000000_000079b7;
@@ -64,6 +64,9 @@ pub struct Builder {
     ending: Ending,
     /// The source file of every site.
     pub file: String,
+    /// Whether sites have lines.
+    pub has_lines: bool,
+    pub arch: u32,
 }
 
 /// One block of two warps.
@@ -84,6 +87,8 @@ impl Builder {
             exited,
             ending: Ending::default(),
             file: "test.cu".into(),
+            has_lines: true,
+            arch: 90,
         }
     }
 
@@ -115,12 +120,12 @@ impl Builder {
             .collect()
     }
 
-    fn instructions(mut self, by: Lanes, words: &[u128]) -> Self {
+    pub fn instructions(mut self, by: Lanes, words: &[u128]) -> Self {
         self.code.entry((by.block, by.warp)).or_default().extend(words);
         self
     }
 
-    fn row_at(self, by: Lanes, instruction: u128, event: Event) -> Self {
+    pub fn row_at(self, by: Lanes, instruction: u128, event: Event) -> Self {
         let mut this = self.instructions(by, &[instruction]);
         let region = (by.block * this.launch.block_x / 32 + by.warp) as usize;
         let site = (region * REGION + this.code[&(by.block, by.warp)].len() - 1) as u32;
@@ -322,7 +327,9 @@ impl Builder {
         }
         let code = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         let sites = self.rows.iter().map(|row| {
-            let line = if (row.kind, row.value) == (Kind::BarrierSync, 0) {
+            let line = if !self.has_lines {
+                0
+            } else if (row.kind, row.value) == (Kind::BarrierSync, 0) {
                 u32::MAX
             } else if words[row.site as usize] == REDUCE {
                 u32::MAX - 1
@@ -340,13 +347,14 @@ impl Builder {
                 },
             )
         });
-        let kernel = Kernel { name: "kernel".into(), entry: true, arch: 90, code, ..Kernel::default() };
+        let kernel =
+            Kernel { name: "kernel".into(), entry: true, arch: self.arch, code, ..Kernel::default() };
         (kernel, sites.collect::<BTreeMap<_, _>>().into_values().collect())
     }
 
     /// The rows with their tickets, and an order on those that the recorder would give one.
     pub fn stamped(&self) -> Vec<Event> {
-        let fences = self.code.values().flatten().any(|word| [MEMBAR_BLOCK, MEMBAR_GPU].contains(word));
+        let fences = self.code.values().flatten().any(|word| word & 0xfff == MEMBAR_GPU & 0xfff);
         let mut ticket = 1;
         let stamp = |(row, order): (&Event, u32)| {
             ticket += u64::from(

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rayon::prelude::*;
-use warptrace_analysis::{Report, rules};
+use warptrace_analysis::Report;
 use warptrace_archive::Archive;
 
 use crate::{analyze, project};
@@ -78,19 +78,6 @@ fn reports_are_the_same_on_any_number_of_threads() {
         pool.install(|| faulty.map(|(case, _)| report(&format!("{case}.bug"))).collect::<Vec<_>>())
     };
     assert_eq!(on(1), on(5));
-}
-
-#[test]
-fn every_rule_has_a_page_with_both_examples_and_a_line_in_the_manual() {
-    let manual = fs::read_to_string(project("docs/rules.md")).unwrap();
-    for rule in rules::ALL {
-        assert!(
-            rule.page().contains("Faulty:\n\n```cuda\n") && rule.page().contains("Repaired:\n\n```cuda\n"),
-            "{}",
-            rule.name
-        );
-        assert!(manual.contains(&format!("| `{}` | {}", rule.name, rule.summary())), "{}", rule.name);
-    }
 }
 
 #[test]

@@ -1,16 +1,22 @@
 //! The tests that need no GPU. `tests/run` installs what they need and runs them.
 
 mod archive;
+mod assumptions;
 mod builder;
 mod callbacks;
 mod cases;
 mod command;
+mod cuts;
 mod damage;
 mod diff;
 mod faults;
 mod feed;
 mod format;
 mod gate;
+mod instructions;
+mod layers;
+mod manual;
+mod model;
 mod operands;
 mod packed;
 mod random;
@@ -20,9 +26,10 @@ mod reports;
 mod rules;
 mod seeded;
 mod shards;
+mod shortcuts;
 mod slice;
 mod streams;
-mod twins;
+mod unchecked;
 
 use std::path::{Path, PathBuf};
 
@@ -73,4 +80,15 @@ fn files_of(folder: &Path) -> Vec<PathBuf> {
         std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     entries.sort();
     entries.into_iter().flat_map(|path| if path.is_dir() { files_of(&path) } else { vec![path] }).collect()
+}
+
+/// Every trace that the repository holds.
+fn stored_traces() -> Vec<PathBuf> {
+    let files = ["datasets", "tests/fixtures", "tests/frozen"]
+        .into_iter()
+        .flat_map(|folder| files_of(&project(folder)));
+    files
+        .filter(|file| file.ends_with("manifest.json"))
+        .map(|file| file.parent().unwrap().to_owned())
+        .collect()
 }

@@ -65,10 +65,10 @@ pub struct Rule {
 macro_rules! rule {
     ($(#[doc = $doc:literal])+ $name:literal: $family:ident, $severity:ident, default = $default:literal) => {
         $(#[doc = $doc])+
-        pub static RULE: $crate::Rule = $crate::Rule {
+        pub static RULE: $crate::rules::Rule = $crate::rules::Rule {
             name: $name,
-            family: $crate::Family::$family,
-            severity: $crate::Severity::$severity,
+            family: $crate::rules::Family::$family,
+            severity: $crate::rules::Severity::$severity,
             default: $default,
             page: concat!($($doc, "\n"),+),
         };

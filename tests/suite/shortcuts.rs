@@ -1,13 +1,33 @@
-//! Blocks that repeat another are not replayed, which must not change what is found.
+//! No shortcut changes a report.
 
 use proptest::prelude::*;
-use warptrace_analysis::{Options, Shortcut, ShortcutSet};
-use warptrace_schema::{Event, Kind};
+use rayon::prelude::*;
+use warptrace_analysis::{Options, Shortcut, ShortcutSet, analyze};
+use warptrace_schema::{Event, Kind, Trace};
 
 use crate::builder::*;
 use crate::random::{Features, choices, program};
 
 const BLOCKS: u32 = 5;
+
+fn without_shortcuts(rules: &str) -> Options {
+    Options {
+        rules: rules.parse().unwrap(),
+        shortcuts: ShortcutSet::without(Shortcut::ALL),
+        ..Options::default()
+    }
+}
+
+#[test]
+fn every_stored_trace_gives_the_same_report_without_them() {
+    crate::stored_traces().par_iter().for_each(|path| {
+        let trace = Trace::open(path).unwrap();
+        for rules in ["default", "all"] {
+            let slow = analyze(&trace, &without_shortcuts(rules)).unwrap();
+            assert_eq!(crate::analyze(path, rules).unwrap(), slow, "{} with {rules} rules", path.display());
+        }
+    });
+}
 
 /// All blocks run the first one's rows, each some rows behind the one before. `change` may edit or drop a row.
 fn repeated(one: &Builder, lag: usize, change: impl Fn(usize, Event) -> Option<Event>) -> Builder {
@@ -29,7 +49,7 @@ proptest! {
     #![proptest_config(crate::seeded(200))]
 
     #[test]
-    fn twins_are_judged_as_if_each_were_unique(
+    fn blocks_that_repeat_another_are_judged_as_if_each_were_unique(
         choices in choices(), length in 1..12usize, odd in 0..BLOCKS, place: usize, what in 0..6, lag in 0..40usize, file_rows in 5..300usize,
     ) {
         let one = program(Features::Barriers, &choices[..length.min(choices.len())]).tick(W0).finished();
@@ -43,10 +63,35 @@ proptest! {
             _ => Some(row),
         };
         let trace = repeated(&one, lag, alter);
-        let alike = trace.report("all", file_rows);
-        let shortcuts = ShortcutSet::without([Shortcut::ClusterCache]);
-        let unique = trace.report_with(&Options { rules: "all".parse().unwrap(), shortcuts, ..Options::default() }, file_rows);
-        prop_assert_eq!(alike, unique);
+        for rules in ["default", "all"] {
+            prop_assert_eq!(trace.report(rules, file_rows), trace.report_with(&without_shortcuts(rules), file_rows));
+        }
+    }
+
+    #[test]
+    fn merged_reductions_are_judged_as_if_each_were_alone(
+        steps in prop::collection::vec((0..12u32, 0..4u32, 0..3u64), 1..14), file_rows in 20..600usize,
+    ) {
+        let flag = GLOBAL + (1 << 20);
+        let step = |trace: Builder, &(what, who, place): &(u32, u32, u64)| {
+            let warp = trace.live(who / 2, who % 2);
+            let one = Lanes { mask: 1 << place, ..warp };
+            match what {
+                0..=3 => (0..70).fold(trace, |trace, line| trace.reduction(warp, GLOBAL + 128 * (place + line))),
+                4 | 5 => trace.syncthreads_in(warp.block),
+                6 | 7 => trace.fence(one, GPU_SCOPE).atomic(one, flag, GPU_SCOPE).tick(one),
+                8 | 9 => trace.atomic(one, flag, GPU_SCOPE).fence(one, GPU_SCOPE),
+                _ => trace.load(one, GLOBAL + 128 * (place + 30)),
+            }
+        };
+        // A warp's code has room for only a few runs.
+        let mut runs = [0; 4];
+        let steps = steps.iter().filter(|(what, who, _)| {
+            runs[*who as usize] += u32::from(*what <= 3);
+            runs[*who as usize] <= 5
+        });
+        let trace = steps.fold(Builder::new(2, 2), step).finished();
+        prop_assert_eq!(trace.report("default", file_rows), trace.report_with(&without_shortcuts("default"), file_rows));
     }
 }
 
