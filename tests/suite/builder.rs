@@ -386,6 +386,15 @@ impl Builder {
             .and(writer.write_table(&sites))
             .and(writer.write_table(std::slice::from_ref(&self.launch)))
             .unwrap();
+        // A module's variables start out written, and never leak.
+        let memory = Allocation {
+            seq: 1,
+            address: GLOBAL,
+            size: 8 * GLOBAL,
+            memory: Memory::Module,
+            ..Allocation::default()
+        };
+        writer.write_table(&[memory]).unwrap();
         writer
             .finish(Provenance { library: FULL_LIBRARY, ending: self.ending, ..Provenance::default() })
             .unwrap();
@@ -423,4 +432,16 @@ pub fn write_events(
 #[track_caller]
 pub fn assert_rules<const N: usize>(builder: Builder, expected: [&str; N]) {
     assert_eq!(crate::rules_of(&builder.finished().report("default", usize::MAX)), expected);
+}
+
+/// Says where two reports first differ, since whole ones are long.
+#[track_caller]
+pub fn assert_same(found: &Report, expected: &Report) {
+    if found != expected {
+        let texts = [found, expected].map(|report| format!("{report:#?}"));
+        let [found, expected] = texts.each_ref().map(|text| Vec::from_iter(text.lines().map(str::trim)));
+        let same = found.iter().zip(&expected).take_while(|(a, b)| a == b).count();
+        let around = |lines: &[&str]| lines[same.saturating_sub(12)..lines.len().min(same + 4)].join(" ");
+        panic!("found: {}\nexpected: {}", around(&found), around(&expected));
+    }
 }

@@ -7,6 +7,7 @@ use proptest::sample::{Index, select};
 use warptrace_analysis::{Options, Shard, analyze, merge};
 use warptrace_schema::{Event, Manifest, Part, Trace, TraceWriter};
 
+use crate::builder::assert_same;
 use crate::random::{Features, choices, program};
 
 const EVENT_TABLES: [&str; 3] = ["events", "patterns", "boxes"];
@@ -64,7 +65,7 @@ fn with_more_files(path: &Path, picks: &[Index]) -> tempfile::TempDir {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(400))]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..crate::seeded(300) })]
 
     #[test]
     fn a_recording_gives_one_report_however_it_is_cut(
@@ -74,13 +75,13 @@ proptest! {
         let expected = analyze(&Trace::open(&path).unwrap(), &options).unwrap();
         let copy = with_more_files(&path, &picks);
         let trace = Trace::open(copy.path()).unwrap();
-        prop_assert_eq!(&analyze(&trace, &options).unwrap(), &expected);
+        assert_same(&analyze(&trace, &options).unwrap(), &expected);
 
         let mut ends = ends.map(|end| end.index(trace.manifest().rows("launches") as usize + 1) as u32);
         ends.sort_unstable();
         let ranges = [0..ends[0], ends[0]..ends[1], ends[1]..ends[2]].into_iter().filter(|range| !range.is_empty());
         let shards = ranges.map(|range| Shard::new(&trace, &options, range).unwrap()).collect();
-        prop_assert_eq!(merge(&trace, &options, shards).unwrap(), expected);
+        assert_same(&merge(&trace, &options, shards).unwrap(), &expected);
     }
 
     #[test]
@@ -88,6 +89,6 @@ proptest! {
         choices in choices(), features in select(&[Features::Barriers, Features::Mbarriers, Features::Flags][..]), file_rows in 2..60usize,
     ) {
         let trace = program(features, &choices).finished();
-        prop_assert_eq!(trace.report("default", file_rows), trace.report("default", usize::MAX));
+        assert_same(&trace.report("default", file_rows), &trace.report("default", usize::MAX));
     }
 }

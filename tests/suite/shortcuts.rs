@@ -64,7 +64,7 @@ proptest! {
         };
         let trace = repeated(&one, lag, alter);
         for rules in ["default", "all"] {
-            prop_assert_eq!(trace.report(rules, file_rows), trace.report_with(&without_shortcuts(rules), file_rows));
+            assert_same(&trace.report(rules, file_rows), &trace.report_with(&without_shortcuts(rules), file_rows));
         }
     }
 
@@ -91,7 +91,7 @@ proptest! {
             runs[*who as usize] <= 5
         });
         let trace = steps.fold(Builder::new(2, 2), step).finished();
-        prop_assert_eq!(trace.report("default", file_rows), trace.report_with(&without_shortcuts("default"), file_rows));
+        assert_same(&trace.report("default", file_rows), &trace.report_with(&without_shortcuts("default"), file_rows));
     }
 }
 

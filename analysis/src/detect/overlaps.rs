@@ -73,7 +73,7 @@ impl OverlapFinder {
                 {
                     self.spans[class as usize].push(lanes.hull(file));
                 } else {
-                    self.claim_bytes(file, Footprint::Lanes(lanes), class);
+                    lanes.spans(file, |span| self.claim_span(span, class));
                 }
             }
         }
@@ -81,14 +81,19 @@ impl OverlapFinder {
         self.warp = operands;
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn claim_bytes(&mut self, file: &File, footprint: Footprint, class: Class) {
+        footprint.spans(file, |span| self.claim_span(span, class));
+    }
+
+    #[inline(always)]
+    fn claim_span(&mut self, span: Span, class: Class) {
         let spans = &mut self.spans[class as usize];
-        footprint.spans(file, |span| match spans.last_mut() {
+        match spans.last_mut() {
             Some(last) if last.end == span.start => last.end = span.end,
             Some(last) if !class.conflicts(class) && last.intersection(span) == span => {}
             _ => spans.push(span),
-        });
+        }
     }
 
     /// Takes a cluster's claims, and leaves it empty.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::sync::mbarrier::{Mbarrier, Role};
 use super::sync::named_barrier::{Generation, Member};
 use super::{Clock, Epoch, Order, Past, Threads, Touch, Use};
-use crate::trace::op::{Op, Scope};
+use crate::trace::op::{Op, Scope, TensorMap};
 use crate::trace::{File, Lanes, Rank, SiteId, Space, WarpId};
 
 /// Follows the accesses of one replay to one memory.
@@ -52,6 +52,10 @@ pub enum Notice<'a> {
     PeerUsed(Use, Rank, Epoch),
     /// Something happens to an mbarrier.
     Mbarrier(&'a Mbarrier, MbarrierNotice),
+    /// Lanes acquire the tensor map at this address, or one whose address is not known.
+    TensorMapAcquired(Use, Option<u64>),
+    /// Lanes start a copy through a tensor map.
+    TensorMapUsed(Use, TensorMap),
     /// Shared memory was written, but not where is known.
     UnknownWrite,
     /// An mbarrier was told to expect bytes, but not which or how many is known.

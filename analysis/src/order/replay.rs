@@ -137,14 +137,14 @@ impl<'a, O: Observer> Replay<'a, O> {
     #[inline(always)]
     fn catch_up(&mut self, warp: WarpId, row: &Row, file: &File, scratch: &mut Scratch<O::Scratch>) -> bool {
         let program = self.order.program;
-        let mut ran = Vec::new();
+        let mut ran = SmallVec::<[_; 2]>::new();
         self.order.threads[warp].decoder.move_to(row, |lanes, from| {
             let ops = scratch.unrecorded.between(program, from, row.site());
             if !ops.is_empty() {
                 ran.extend(ops.iter().map(|&op| (lanes, op)));
             }
         });
-        !ran.is_empty() && self.apply_unrecorded(warp, row, file, scratch, ran)
+        !ran.is_empty() && self.apply_unrecorded(warp, row, file, scratch, &ran)
     }
 
     #[inline(never)]
@@ -154,10 +154,10 @@ impl<'a, O: Observer> Replay<'a, O> {
         row: &Row,
         file: &File,
         scratch: &mut Scratch<O::Scratch>,
-        ran: Vec<(Lanes, Unrecorded)>,
+        ran: &[(Lanes, Unrecorded)],
     ) -> bool {
         let mut follows_fence = false;
-        for (lanes, Unrecorded { op, certain }) in ran {
+        for &(lanes, Unrecorded { op, certain }) in ran {
             let threads = &mut self.order.threads;
             let adds_order = matches!(op, Op::Fence(_) | Op::Commit(_));
             if adds_order && !certain && !threads.notes.assume(&POSSIBLE_OPS_RAN, row.site()) {
@@ -263,7 +263,9 @@ impl<'a, O: Observer> Replay<'a, O> {
                     });
                 }
             }
-            Fence::TensorMap(_) => {}
+            Fence::TensorMap(address) => {
+                self.observer.notice(threads, Notice::TensorMapAcquired(by, address))
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::assumptions::{
 use super::replay::Context;
 use super::sync::release_acquire::FlagWrite;
 use super::{Access, Agent, Clock, Epoch, Notice, Observer, Replay, Strength, StrongRead, Touch, Use};
-use crate::trace::op::{Async, Delivery, Scope, Style, ThreadAccess, Values};
+use crate::trace::op::{Async, Delivery, Scope, Style, TensorMap, ThreadAccess, Values};
 use crate::trace::unchecked::UNKNOWN_FOOTPRINT;
 use crate::trace::{Address, Footprint, Lanes, Mode, Operand, PerLane, SharedAddress, Space};
 
@@ -177,7 +177,8 @@ impl<O: Observer> Replay<'_, O> {
                 );
             }
             Async::Delivery(delivery) => self.deliver(context, delivery),
-            Async::BulkStore { source, target } => {
+            Async::BulkStore { source, target, map } => {
+                self.use_map(by, *map);
                 self.count(by, [Some(source), Some(target)]);
                 let actors = self.order.commit_groups.start_store(&mut self.order.threads, by);
                 let clock = self.issuer_clock(by);
@@ -190,9 +191,16 @@ impl<O: Observer> Replay<'_, O> {
         }
     }
 
+    fn use_map(&mut self, by: Use, map: Option<TensorMap>) {
+        if let Some(map) = map {
+            self.observer.notice(&self.order.threads, Notice::TensorMapUsed(by, map));
+        }
+    }
+
     fn deliver(&mut self, context: &mut Context<O::Scratch>, delivery: &Delivery) {
-        let Delivery { source, target, barriers, bytes } = delivery;
+        let Delivery { source, target, barriers, bytes, map } = delivery;
         let by = context.by;
+        self.use_map(by, *map);
         self.count(by, [source.as_ref(), Some(target)]);
         let by_lanes = matches!(target.footprint, Footprint::Lanes(_));
         let clock =

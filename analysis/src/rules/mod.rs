@@ -12,6 +12,7 @@ pub(crate) mod races;
 mod reporter;
 mod set;
 pub(crate) mod shared_memory;
+pub(crate) mod tensor_maps;
 
 use serde::Serialize;
 
@@ -111,6 +112,7 @@ pub mod shuffle_from_absent_lane;
 pub mod source_changed_in_flight;
 pub mod stage_refilled_while_read;
 pub mod stale_phase_wait;
+pub mod stale_tensor_map;
 pub mod stream_race;
 pub mod surplus_arrival;
 pub mod uninitialised_global_read;
@@ -129,6 +131,7 @@ rules!(
     stage_refilled_while_read,
     source_changed_in_flight,
     missing_proxy_fence,
+    stale_tensor_map,
     exit_before_store_completes,
     stale_phase_wait,
     surplus_arrival,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::tensor_maps::MapUses;
 use super::{Diagnostic, Rule};
 use crate::order::Caveats;
 use crate::trace::unchecked::UNEXPLAINED_WAIT;
@@ -89,6 +90,7 @@ pub struct Instances {
 pub struct Observations {
     pub diagnostics: BTreeMap<DedupKey, Instances>,
     pub caveats: Caveats,
+    pub tensor_maps: MapUses,
     pub async_operations: u64,
     pub barrier_phases: u64,
     /// Where the warps of a cluster that never finished were.
@@ -138,6 +140,7 @@ impl Observations {
 
     pub fn merge(&mut self, other: Self) {
         self.add_counts(&other);
+        self.tensor_maps.merge(other.tensor_maps);
         other.diagnostics.into_iter().for_each(|(key, instances)| self.merge_instances(key, instances));
         self.stopped = self.stopped.take().into_iter().chain(other.stopped).min();
     }

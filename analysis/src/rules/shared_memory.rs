@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::barriers::BarrierChecks;
 use super::bounds::SharedBounds;
 use super::reporter::Reporter;
+use super::tensor_maps::TensorMapChecks;
 use super::{DedupKey, Family, Observations, RuleSet, out_of_bounds, races, uninitialised_shared_read};
 use crate::detect::pieces::{LINE, Pieces, Shapes, first_address};
 use crate::detect::race::Race;
@@ -27,6 +28,7 @@ pub struct SharedChecks<'a> {
     pub barriers: BarrierChecks<'a>,
     pub reporter: Reporter<'a>,
     bounds: SharedBounds,
+    tensor_maps: TensorMapChecks,
     /// The bytes of each line that have been written, if reads are checked against them.
     written: Option<FxHashMap<u64, u128>>,
 }
@@ -47,6 +49,7 @@ impl<'a> SharedChecks<'a> {
             shadow,
             barriers: BarrierChecks::new(program, geometry, assumptions),
             reporter: Reporter::new(program, rules, geometry),
+            tensor_maps: TensorMapChecks::default(),
             bounds: SharedBounds::new(program, geometry),
             written: tracks_writes.then(FxHashMap::default),
         }
@@ -189,6 +192,8 @@ impl Observer for SharedChecks<'_> {
         match notice {
             Notice::AllKnow(floor) => self.shadow.set_floor(floor.clone()),
             Notice::UnknownWrite => self.written = None,
+            Notice::TensorMapAcquired(by, address) => self.tensor_maps.acquired(by, address),
+            Notice::TensorMapUsed(by, map) => self.tensor_maps.used(threads, by, map, &mut self.reporter),
             _ => self.barriers.notice(threads, notice, &mut self.reporter),
         }
     }

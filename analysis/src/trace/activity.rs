@@ -87,7 +87,7 @@ impl Totals {
 
     #[inline(always)]
     fn count(&mut self, row: &Row, file: &File) {
-        let times = 1 + u64::from(row.event.repeats);
+        let times = 1 + u64::from(row.event().repeats);
         row.for_each_operand(|operand| {
             let measure = match (operand.space, operand.writes()) {
                 (Space::Global, false) => GlobalRead,

@@ -50,7 +50,7 @@ impl<'a> Chunk<'a> {
     #[inline(always)]
     pub(crate) fn row(self, rank: Rank, index: usize) -> Row<'a> {
         let Self { program, file, geometry, .. } = self;
-        Row { program, file, geometry, rank, index, event: file.event(index) }
+        Row { program, file, geometry, rank, index }
     }
 
     /// How many threads exit in it.

@@ -28,14 +28,14 @@ pub struct Row<'a> {
     pub(super) rank: Rank,
     /// Its position in the file.
     pub(super) index: usize,
-    pub(super) event: Event,
 }
 
 impl<'a> Row<'a> {
-    /// The row as it is stored, but for the ids of patterns and boxes, which count from 1 in its file.
+    /// The row as it is stored, but for the ids of patterns and boxes, which count from 1 in its file. Only the
+    /// columns that the caller uses are fetched.
     #[inline(always)]
-    pub fn event(&self) -> &Event {
-        &self.event
+    pub fn event(&self) -> Event {
+        self.file.event(self.index)
     }
 
     /// Its cluster.
@@ -51,24 +51,24 @@ impl<'a> Row<'a> {
     /// Its instruction.
     #[inline(always)]
     pub fn site(&self) -> SiteId {
-        SiteId(self.event.site)
+        SiteId(self.event().site)
     }
 
     /// The lanes that ran it.
     #[inline(always)]
     pub fn lanes(&self) -> Lanes {
-        Lanes(self.event.mask)
+        Lanes(self.event().mask)
     }
 
     /// See [`Step::ticket`].
     #[inline(always)]
     pub fn ticket(&self) -> u64 {
-        self.event.ticket.max(1)
+        self.event().ticket.max(1)
     }
 
     /// Its ticket, if its kernel has any.
     pub(crate) fn recorded_ticket(&self) -> Option<u64> {
-        (self.event.ticket != 0).then_some(self.event.ticket)
+        (self.event().ticket != 0).then_some(self.event().ticket)
     }
 
     /// What it did.
@@ -77,14 +77,14 @@ impl<'a> Row<'a> {
     /// [`WarpDecoder`](super::WarpDecoder) finds them.
     #[inline(always)]
     pub fn op(&self) -> Op {
-        self.op_with(if self.event.kind == Kind::Wgmma { self.descriptors_before() } else { None })
+        self.op_with(if self.event().kind == Kind::Wgmma { self.descriptors_before() } else { None })
     }
 
     /// Gives `visit` each of its operands in memory. The rows of a warpgroup's four warps are one `wgmma`, whose
     /// operands come with the first warp's.
     #[inline(always)]
     pub fn for_each_operand(&self, visit: impl FnMut(Operand)) {
-        if self.event.kind != Kind::Wgmma || self.event.warp.is_multiple_of(4) {
+        if self.event().kind != Kind::Wgmma || self.event().warp.is_multiple_of(4) {
             self.op().for_each_operand(self.geometry.blocks, visit);
         }
     }
@@ -92,14 +92,14 @@ impl<'a> Row<'a> {
     fn descriptors_before(&self) -> Option<Descriptors> {
         let before = self.file.event(self.index.checked_sub(1)?);
         let place = |event: &Event| (event.launch, event.block, event.warp, event.site);
-        let belongs = before.kind == Kind::WgmmaDescriptors && place(&before) == place(&self.event);
+        let belongs = before.kind == Kind::WgmmaDescriptors && place(&before) == place(&self.event());
         belongs.then_some([before.address, before.address2])
     }
 
     /// Whether it is a load, store or atomic on global memory, and no copy.
     #[inline(always)]
     pub(crate) fn is_plain_access(&self) -> bool {
-        self.event.kind.is_global_access()
+        self.event().kind.is_global_access()
     }
 
     /// Whether a row of this kind can have an operand in global memory.
@@ -114,7 +114,7 @@ impl<'a> Row<'a> {
     /// The same as [`Op::global_operand`], but quicker for the commonest kinds.
     #[inline(always)]
     pub fn global_operand(&self) -> Option<Operand> {
-        match self.event.kind {
+        match self.event().kind {
             Kind::GlobalLoad => Some(self.global(Mode::Read)),
             Kind::GlobalStore => Some(self.global(Mode::Write)),
             Kind::GlobalAtomic => Some(self.global(Mode::Update)),
@@ -124,7 +124,7 @@ impl<'a> Row<'a> {
     }
 
     #[inline(never)]
-    fn rare_global_operand(&self) -> Option<Operand> {
+    fn rare_global_operand(self) -> Option<Operand> {
         self.op().global_operand()
     }
 
@@ -141,9 +141,9 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub(crate) fn shared_lanes(&self) -> Option<PerLane> {
         use Kind::*;
-        let own = self.own_block(self.event.address).0.into();
-        let remote = SharedAddress::new(self.event.address).0.into();
-        match self.event.kind {
+        let own = self.own_block(self.event().address).0.into();
+        let remote = SharedAddress::new(self.event().address).0.into();
+        match self.event().kind {
             SharedLoad => Some(self.used(own)),
             SharedStore | SharedAtomic | MatrixLoad | MatrixStore | CopyAsync => Some(self.per_lane(own)),
             RemoteLoad => Some(self.used(remote)),
@@ -155,7 +155,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub(super) fn op_with(&self, descriptors: Option<Descriptors>) -> Op {
         use Kind::*;
-        let Event { kind, address, size, flags, value, .. } = self.event;
+        let Event { kind, address, size, flags, value, .. } = self.event();
         let own = self.own_block(address).0.into();
         let remote = SharedAddress::new(address).0.into();
         let access =
@@ -184,7 +184,7 @@ impl<'a> Row<'a> {
 
             Syncwarp => Op::Arrive(Arrive::Warp(Lanes(value))),
             BarrierSync | BarrierArrive => Op::Arrive(Arrive::Block(BlockArrival {
-                barrier: BarrierId(self.event.barrier),
+                barrier: BarrierId(self.event().barrier),
                 threads: value,
                 waits: kind == BarrierSync,
                 aligned: flags & flags::UNALIGNED == 0,
@@ -252,8 +252,8 @@ impl<'a> Row<'a> {
 
     #[inline(always)]
     fn per_lane(&self, address: u64) -> PerLane {
-        let pattern = PatternId(self.event.pattern);
-        PerLane { address, pattern, lanes: self.lanes(), size: self.event.size, unused: 0 }
+        let pattern = PatternId(self.event().pattern);
+        PerLane { address, pattern, lanes: self.lanes(), size: self.event().size, unused: 0 }
     }
 
     #[inline(always)]
@@ -264,7 +264,7 @@ impl<'a> Row<'a> {
     /// A load's operand. Its `value` has a bit for each byte that is used, or is 0 if all are.
     #[inline(always)]
     fn used(&self, address: u64) -> PerLane {
-        let Event { size, value, .. } = self.event;
+        let Event { size, value, .. } = self.event();
         let unused = if value == 0 { 0 } else { !value as u16 & low_bits(size) };
         PerLane { unused, ..self.per_lane(address) }
     }
@@ -277,7 +277,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     fn global(&self, mode: Mode) -> Operand {
         const REPORTED: [Scope; 4] = [Scope::Block, Scope::Cluster, Scope::Gpu, Scope::System];
-        let flags = self.event.flags;
+        let flags = self.event().flags;
         let mut scope = REPORTED.get(((flags & flags::SCOPE) as usize).wrapping_sub(1)).copied();
         if scope.is_none() && self.program.has_older_library {
             scope = self.code().scope();
@@ -285,20 +285,20 @@ impl<'a> Row<'a> {
         if scope.is_none() && (mode == Mode::Update || flags & PEEKS != 0) {
             scope = Some(Scope::Gpu);
         }
-        Operand { space: Space::Global, mode, scope, footprint: self.accessed(mode, self.event.address) }
+        Operand { space: Space::Global, mode, scope, footprint: self.accessed(mode, self.event().address) }
     }
 
     /// An atomic on shared memory has no scope of its own, and reaches all who can use that memory.
     #[inline(always)]
     fn shared(&self, mode: Mode, address: u64) -> Operand {
-        let is_strong = mode == Mode::Update || self.event.flags & (flags::SCOPE | PEEKS) != 0;
+        let is_strong = mode == Mode::Update || self.event().flags & (flags::SCOPE | PEEKS) != 0;
         let scope = is_strong.then_some(Scope::Gpu);
         Operand { space: Space::Shared, mode, scope, footprint: self.accessed(mode, address) }
     }
 
     #[inline(always)]
     fn values(&self, operand: Operand) -> Values {
-        let Event { kind, site, address, pattern, flags, value, .. } = self.event;
+        let Event { kind, site, address, pattern, flags, value, .. } = self.event();
         if operand.mode != Mode::Write {
             Values::Unknown
         } else if value == 0 && kind == Kind::MatrixStore {
@@ -315,7 +315,7 @@ impl<'a> Row<'a> {
     /// What a `cp.async` reads. Its `value` is how many bytes at the end it fills with zeros instead.
     #[inline(always)]
     fn copy_source(&self) -> Option<Operand> {
-        let Event { address2, pattern2, size, value, .. } = self.event;
+        let Event { address2, pattern2, size, value, .. } = self.event();
         if value >= size || address2 == 0 {
             return None;
         }
@@ -331,7 +331,7 @@ impl<'a> Row<'a> {
     /// Copies of the same source to the same place write the same values.
     #[inline]
     fn copied_values(&self) -> Values {
-        let Event { address, address2, pattern, pattern2, size, value, .. } = self.event;
+        let Event { address, address2, pattern, pattern2, size, value, .. } = self.event();
         if value == size {
             return Values::Digest(1);
         }
@@ -341,14 +341,14 @@ impl<'a> Row<'a> {
     }
 
     fn barriers(&self, address: SharedAddress) -> Barriers {
-        let flags = self.event.flags;
+        let flags = self.event().flags;
         let parity = (flags & flags::PARITY_KNOWN != 0).then_some(flags & flags::PARITY_ODD != 0);
-        Barriers { address, multicast: self.event.peers, parity }
+        Barriers { address, multicast: self.event().peers, parity }
     }
 
     /// The lanes for which an operation on an mbarrier counts. A uniform one counts once for its warp.
     fn acting_lanes(&self) -> Lanes {
-        let once = self.event.flags & (flags::UNIFORM | flags::PER_LANE) == flags::UNIFORM;
+        let once = self.event().flags & (flags::UNIFORM | flags::PER_LANE) == flags::UNIFORM;
         if once { self.lanes().lowest() } else { self.lanes() }
     }
 
@@ -357,8 +357,8 @@ impl<'a> Row<'a> {
         let launch = self.geometry.launch;
         let site = self.code();
         site.barrier_operands(&self.program.function_of(site).code)[which].eval(&Env {
-            thread: coordinates(self.event.warp * 32 + lane as u32, launch.block()),
-            block: coordinates(self.event.block, launch.grid()),
+            thread: coordinates(self.event().warp * 32 + lane as u32, launch.block()),
+            block: coordinates(self.event().block, launch.grid()),
             block_dim: launch.block(),
             grid_dim: launch.grid(),
             cluster_dim: launch.cluster(),
@@ -368,7 +368,7 @@ impl<'a> Row<'a> {
     }
 
     fn mbarrier_init(&self) -> Op {
-        let Event { address, mask, flags, value, .. } = self.event;
+        let Event { address, mask, flags, value, .. } = self.event();
         let kernel = self.program.kernel_of(self.geometry.launch);
         let address = self.own_block(address);
         let is_hardware = kernel.arch >= 90;
@@ -388,7 +388,7 @@ impl<'a> Row<'a> {
     }
 
     fn mbarrier_arrival(&self) -> Op {
-        let Event { kind, address, flags, value, .. } = self.event;
+        let Event { kind, address, flags, value, .. } = self.event();
         let op = self.code().op;
         let mut arrival = MbarrierArrival {
             barriers: self.barriers(SharedAddress::new(address)),
@@ -398,7 +398,7 @@ impl<'a> Row<'a> {
             follows_copies: kind == Kind::CopyAsyncArrive,
         };
         if kind == Kind::TensorCoreCommit {
-            arrival.barriers.address = SharedAddress(self.event.barrier);
+            arrival.barriers.address = SharedAddress(self.event().barrier);
         } else if kind == Kind::CopyAsyncArrive {
             arrival.barriers = Barriers { address: self.own_block(address), multicast: 0, parity: None };
             if let sass::Op::CopyArrive { counted } = op {
@@ -420,9 +420,15 @@ impl<'a> Row<'a> {
         Op::Arrive(Arrive::Mbarrier(arrival))
     }
 
+    /// The tensor map at `address`, if the row is a tensor copy.
+    fn map_at(&self, address: u64) -> Option<TensorMap> {
+        let Event { kind, value, .. } = self.event();
+        kind.has_box().then(|| TensorMap { address, digest: self.file.map_digest(BoxId(value)) })
+    }
+
     /// The two sides of a tensor copy whose side in shared memory starts at `address`, and the bytes that it moves.
     fn tensor_sides(&self, address: u64) -> (Footprint, Footprint, Option<u64>) {
-        let id = BoxId(self.event.value);
+        let id = BoxId(self.event().value);
         let Some(tile) = self.file.tiled_box(id) else {
             return (Footprint::Unknown, Footprint::Unknown, None);
         };
@@ -432,7 +438,7 @@ impl<'a> Row<'a> {
 
     fn delivery(&self) -> Delivery {
         use Kind::*;
-        let Event { kind, address, address2, size, .. } = self.event;
+        let Event { kind, address, address2, size, .. } = self.event();
         let address = SharedAddress::new(address).0.into();
         let mut footprint = range(address, size);
         let mut bytes = Some(size.into());
@@ -454,11 +460,17 @@ impl<'a> Row<'a> {
             _ => None,
         };
         let target = written(Space::Shared, matches!(kind, AsyncReduce | BulkReduceShared), footprint);
-        Delivery { source, target, barriers: self.barriers(SharedAddress(self.event.barrier)), bytes }
+        Delivery {
+            source,
+            target,
+            barriers: self.barriers(SharedAddress(self.event().barrier)),
+            bytes,
+            map: self.map_at(address2),
+        }
     }
 
     fn bulk_store(&self) -> Async {
-        let Event { kind, address, address2, size, value, .. } = self.event;
+        let Event { kind, address, address2, size, value, .. } = self.event();
         let from = self.own_block(address2).0.into();
         let (global, shared) = if kind.has_box() {
             let (global, shared, _) = self.tensor_sides(from);
@@ -471,12 +483,13 @@ impl<'a> Row<'a> {
         Async::BulkStore {
             source: weak(Space::Shared, Mode::Read, shared),
             target: written(Space::Global, matches!(kind, Kind::BulkReduce | Kind::TensorReduce), global),
+            map: self.map_at(address),
         }
     }
 
     #[inline]
     fn wgmma(&self, descriptors: Option<Descriptors>) -> Async {
-        let Event { address, address2, size, flags, value, .. } = self.event;
+        let Event { address, address2, size, flags, value, .. } = self.event();
         let site = self.code();
         let code = &self.program.function_of(site).code;
         let tiles = match descriptors {

@@ -6,6 +6,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use warptrace_schema::{Columns, Event, Events, Kind, PartInfo, Patterns, Result, TensorBox, volume};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::patterns::Spread;
 use super::tensor_map::TiledBox;
 use super::{BoxId, Chunk, Geometry, Lanes, LaunchId, PatternId, Program, Rank, Row, SiteId};
@@ -24,7 +26,8 @@ pub struct File {
     events: Events,
     patterns: Patterns,
     spreads: Vec<Spread>,
-    boxes: Vec<Option<TiledBox>>,
+    /// Each with a digest of its tensor map.
+    boxes: Vec<(Option<TiledBox>, u64)>,
     /// The ids in the trace of the first pattern and the first box.
     first_ids: [u32; 2],
     is_scattered: bool,
@@ -88,7 +91,7 @@ impl File {
                 for rows in chunk.warps() {
                     let key = (chunk.geometry.cluster, rows.warp);
                     let events = warps.entry(key).or_default();
-                    for mut event in rows.all().map(|row| row.event) {
+                    for mut event in rows.all().map(|row| row.event()) {
                         for id in [&mut event.pattern, &mut event.pattern2] {
                             *id = *patterns
                                 .entry(*id)
@@ -155,14 +158,7 @@ impl File {
         let event = self.event(index);
         let launch = program.launch(LaunchId(event.launch));
         let (cluster, rank) = launch.cluster_of(event.block);
-        Row {
-            program,
-            file: self,
-            geometry: Geometry::new(launch, cluster),
-            rank: Rank(rank as u8),
-            index,
-            event,
-        }
+        Row { program, file: self, geometry: Geometry::new(launch, cluster), rank: Rank(rank as u8), index }
     }
 
     /// Its number in the trace.
@@ -202,7 +198,11 @@ impl File {
     }
 
     pub(super) fn tiled_box(&self, id: BoxId) -> Option<&TiledBox> {
-        self.boxes[id.0 as usize - 1].as_ref()
+        self.boxes[id.0 as usize - 1].0.as_ref()
+    }
+
+    pub(super) fn map_digest(&self, id: BoxId) -> u64 {
+        self.boxes[id.0 as usize - 1].1
     }
 
     /// Whether many of its rows have patterns of their own.
@@ -271,7 +271,7 @@ impl File {
         self.spreads.clear();
         self.spreads
             .extend([Spread::default()].into_iter().chain(self.patterns.offsets.iter().map(Spread::of)));
-        self.boxes = boxes.iter().map(TiledBox::decode).collect();
+        self.boxes = boxes.iter().map(|tensor| (TiledBox::decode(tensor), xxh3_64(&tensor.map))).collect();
         let ids = [&self.patterns.id, &boxes.iter().map(|tensor| tensor.id).collect()];
         self.first_ids = ids.map(|ids| ids.first().copied().unwrap_or(1));
         Ok(ids.iter().all(|ids| ids.array_windows().all(|[id, next]| id.wrapping_add(1) == *next)))

@@ -167,11 +167,12 @@ impl PerLane {
     /// The same, for one lane that has this address.
     #[inline(always)]
     pub fn hull_at(self, address: u64) -> Span {
-        if self.unused == 0 {
-            Span::new(address, self.size.into())
-        } else {
-            used_runs(address, self.size, self.unused).fold(Span::NONE, Span::hull)
-        }
+        if self.unused == 0 { Span::new(address, self.size.into()) } else { self.hull_of_used(address) }
+    }
+
+    #[inline(never)]
+    fn hull_of_used(self, address: u64) -> Span {
+        used_runs(address, self.size, self.unused).fold(Span::NONE, Span::hull)
     }
 
     /// The first lane whose address is no multiple of the size, with that address.
@@ -181,7 +182,13 @@ impl PerLane {
         if (self.address | file.spread(self.pattern).bits) & low_bits == 0 {
             return None;
         }
-        self.addresses(file).find(|(_, address)| address & low_bits != 0)
+        self.find_address(file, low_bits)
+    }
+
+    /// The first lane whose address has any of these bits.
+    #[cold]
+    fn find_address(self, file: &File, bits: u64) -> Option<(usize, u64)> {
+        self.addresses(file).find(|(_, address)| address & bits != 0)
     }
 
     /// Whether its lanes do not lie at equal distances.
@@ -197,8 +204,9 @@ impl PerLane {
         super::mix(file.spread(self.pattern).hash, u64::from(self.lanes.0) << 32 | size)
     }
 
+    /// See [`Footprint::spans`].
     #[inline]
-    fn spans(self, file: &File, mut sink: impl FnMut(Span)) {
+    pub fn spans(self, file: &File, mut sink: impl FnMut(Span)) {
         if self.unused != 0 {
             let runs = self.addresses(file).flat_map(|(_, at)| used_runs(at, self.size, self.unused));
             return runs.for_each(sink);
@@ -232,8 +240,9 @@ impl Footprint {
         }
     }
 
-    fn hull_of_whole(&self, file: &File) -> Span {
-        match *self {
+    #[inline(never)]
+    fn hull_of_whole(self, file: &File) -> Span {
+        match self {
             Self::Range(range) => Span::new(range.address, range.size.into()),
             Self::Box(id) => file.tiled_box(id).map_or(Span::NONE, |tile| tile.hull()),
             _ => {

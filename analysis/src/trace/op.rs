@@ -119,6 +119,8 @@ pub enum Async {
         source: Operand,
         /// In global memory.
         target: Operand,
+        /// What a tensor copy goes by.
+        map: Option<TensorMap>,
     },
     /// `wgmma.mma_async`. The rows of a warpgroup's four warps are one operation.
     Wgmma {
@@ -142,6 +144,17 @@ pub struct Delivery {
     pub barriers: Barriers,
     /// How many bytes it tells each of, if that is known.
     pub bytes: Option<u64>,
+    /// What a tensor copy goes by.
+    pub map: Option<TensorMap>,
+}
+
+/// A tensor map, as a copy found it.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorMap {
+    /// Where it lies.
+    pub address: u64,
+    /// A digest of its 128 bytes.
+    pub digest: u64,
 }
 
 /// The mbarriers at one address in one or more blocks.
@@ -296,7 +309,9 @@ impl Op {
             Self::Async(Async::Copy { source, target, .. }) => {
                 source.into_iter().chain([target]).for_each(visit)
             }
-            Self::Async(Async::BulkStore { source, target }) => [source, target].into_iter().for_each(visit),
+            Self::Async(Async::BulkStore { source, target, .. }) => {
+                [source, target].into_iter().for_each(visit)
+            }
             Self::Async(Async::Wgmma { a, b, .. }) => a.into_iter().chain(b).for_each(visit),
             Self::Async(Async::Delivery(Delivery { source, target, barriers, .. })) => {
                 let targets = barriers.each(blocks).map(|barrier| target.in_block(barrier.rank()));

@@ -114,13 +114,13 @@ impl WarpDecoder {
     #[inline(always)]
     pub fn move_to(&mut self, row: &Row, mut came_from: impl FnMut(Lanes, Position)) {
         let lanes = row.lanes();
-        let here = Position { site: row.site(), is_entry: row.event.kind == Kind::BlockEnter };
+        let here = Position { site: row.site(), is_entry: row.event().kind == Kind::BlockEnter };
         // These two rows of one instruction have nothing between them.
-        let is_second_row = match row.event.kind {
+        let is_second_row = match row.event().kind {
             Kind::ClusterWait => true,
             Kind::Wgmma => self.descriptors.is_some(),
             Kind::MbarrierArrive | Kind::MbarrierArriveDrop => {
-                row.event.flags & warptrace_schema::flags::EXACT != 0
+                row.event().flags & warptrace_schema::flags::EXACT != 0
             }
             _ => false,
         };
@@ -144,7 +144,7 @@ impl WarpDecoder {
     /// What the warp's next row does.
     #[inline(always)]
     pub fn decode(&mut self, row: &Row) -> Step {
-        let event = &row.event;
+        let event = &row.event();
         let mut descriptors = None;
         if event.kind == Kind::WgmmaDescriptors {
             self.descriptors = Some([event.address, event.address2]);

@@ -51,7 +51,7 @@ impl<'a> BarrierChecks<'a> {
                 self.mbarriers.notice(threads, barrier, notice, reporter, &mut self.notes)
             }
             Notice::UnknownBytes => self.mbarriers.stop_counting_bytes(),
-            Notice::AllKnow(_) | Notice::UnknownWrite => {}
+            _ => {}
         }
     }
 

@@ -1,0 +1,123 @@
+//! Finds tensor maps that are used with no fence since they changed.
+//!
+//! A trace holds the bytes of the map that each copy found, so a change shows whoever made it. Within a block, that is
+//! judged at once. A block's first use of a map is judged at the end, against the launch that used its address last.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use warptrace_schema::Memory;
+
+use super::reporter::Reporter;
+use super::{DedupKey, Observations, Who, stale_tensor_map};
+use crate::order::{Threads, Use};
+use crate::trace::host::{Lifetimes, Row, Tables};
+use crate::trace::op::TensorMap;
+use crate::trace::{LaunchId, Rank, SiteId};
+
+/// What one launch did with the maps at one address.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct MapUse {
+    digests: BTreeSet<u64>,
+    /// By site and digest, the first block whose first use follows no fence.
+    unfenced: BTreeMap<(SiteId, u64), Who>,
+}
+
+/// By launch and address.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct MapUses(BTreeMap<(LaunchId, u64), MapUse>);
+
+impl MapUses {
+    pub fn merge(&mut self, other: Self) {
+        for (key, more) in other.0 {
+            let own = self.0.entry(key).or_default();
+            own.digests.extend(more.digests);
+            for (key, who) in more.unfenced {
+                let first = own.unfenced.entry(key).or_insert(who);
+                if who.origin() < first.origin() {
+                    *first = who;
+                }
+            }
+        }
+    }
+}
+
+/// Follows one cluster. Its acquires and uses are numbered in the order of the replay.
+#[derive(Default)]
+pub struct TensorMapChecks {
+    steps: u64,
+    /// By address, or under nothing if that is unknown: the latest acquire by each set of lanes, with its number.
+    acquires: FxHashMap<Option<u64>, Vec<(Use, u64)>>,
+    /// By block and address: the digest and the number of the latest use.
+    latest: FxHashMap<(Rank, u64), (u64, u64)>,
+}
+
+impl TensorMapChecks {
+    pub fn acquired(&mut self, by: Use, address: Option<u64>) {
+        self.steps += 1;
+        let acquires = self.acquires.entry(address).or_default();
+        acquires.retain(|(old, _)| !old.repeats(by));
+        acquires.push((by, self.steps));
+    }
+
+    pub fn used(&mut self, threads: &Threads, by: Use, map: TensorMap, reporter: &mut Reporter) {
+        self.steps += 1;
+        let rank = threads.geometry.rank_of(by.warp);
+        let before = self.latest.insert((rank, map.address), (map.digest, self.steps));
+        if before.is_some_and(|(digest, _)| digest == map.digest) {
+            return;
+        }
+        let mut acquires =
+            [Some(map.address), None].into_iter().filter_map(|key| self.acquires.get(&key)).flatten();
+        let is_fenced = acquires.any(|&(acquire, step)| {
+            before.is_none_or(|(_, last_use)| step > last_use)
+                && threads.geometry.rank_of(acquire.warp) == rank
+                && threads.knows_has_run(by, acquire.epoch())
+        });
+        let (site, who) = reporter.user(by);
+        let uses = reporter.observations.tensor_maps.0.entry((who.launch, map.address)).or_default();
+        uses.digests.insert(map.digest);
+        match before {
+            _ if is_fenced => {}
+            None => _ = uses.unfenced.entry((site, map.digest)).or_insert(who),
+            Some(_) => reporter.report(DedupKey::new(&stale_tensor_map::RULE, site, site), |_| {
+                stale_tensor_map::diagnostic(site, who, map.address)
+            }),
+        }
+    }
+}
+
+/// Judges the first uses of each launch against the launches before it.
+pub fn check_between_launches(tables: &Tables, lifetimes: &Lifetimes, observations: &mut Observations) {
+    let MapUses(uses) = std::mem::take(&mut observations.tensor_maps);
+    if uses.is_empty() {
+        return;
+    }
+    let mut memory = lifetimes.address_space();
+    let mut cached = FxHashMap::<_, &BTreeSet<u64>>::default();
+    for (position, item) in tables.items.iter().enumerate() {
+        let Row::Launch(index) = item.row else { continue };
+        let launch = LaunchId::at(index);
+        memory.advance_to(position);
+        for (&(_, address), used) in uses.range((launch, 0)..=(launch, u64::MAX)) {
+            // The driver sees to parameters and to constants.
+            if memory
+                .holder(address)
+                .is_none_or(|holder| matches!(holder.memory, Memory::Driver | Memory::Module))
+            {
+                continue;
+            }
+            let Some(before) = cached.insert((item.process, address), &used.digests) else { continue };
+            for (&(site, digest), &who) in &used.unfenced {
+                if before.iter().any(|&old| old != digest) {
+                    observations.add(
+                        DedupKey::new(&stale_tensor_map::RULE, site, site),
+                        who.origin(),
+                        || stale_tensor_map::diagnostic(site, who, address),
+                    );
+                }
+            }
+        }
+    }
+}
