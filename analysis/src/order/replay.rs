@@ -331,6 +331,12 @@ impl<'a, O: Observer> Replay<'a, O> {
                     );
                 }
             }
+            MbarrierOp::Complete(barriers, bytes) => {
+                let clock = threads[by.warp].released(by.lanes);
+                for address in barriers.each(threads.geometry.blocks) {
+                    mbarriers.used(threads, observer, by, address).deliver(threads, observer, by, Some(bytes), &clock);
+                }
+            }
             MbarrierOp::UnknownExpect => {
                 threads.notes.unchecked(&UNKNOWN_BARRIER_BYTES, by.site);
                 observer.notice(threads, Notice::UnknownBytes);

@@ -194,9 +194,11 @@ impl<'a> Row<'a> {
 
             MbarrierInit => self.mbarrier_init(),
             MbarrierInvalidate => Op::Mbarrier(MbarrierOp::Invalidate(self.own_block(address))),
-            MbarrierExpect => {
+            MbarrierExpect | MbarrierCompleteTx => {
+                let barriers = self.barriers(SharedAddress::new(address));
                 let bytes = u64::from(value) * u64::from(self.acting_lanes().count());
-                Op::Mbarrier(MbarrierOp::Expect(self.barriers(SharedAddress::new(address)), bytes))
+                let op = if kind == MbarrierExpect { MbarrierOp::Expect } else { MbarrierOp::Complete };
+                Op::Mbarrier(op(barriers, bytes))
             }
             MbarrierArrive
             | MbarrierArriveDrop
@@ -230,13 +232,12 @@ impl<'a> Row<'a> {
             ProxyFence => Op::Fence(Fence::Proxy { shared: true, global: self.code().fences_global }),
             TensorMapAcquire => Op::Fence(Fence::TensorMap(Some(address))),
             Unrecovered => match self.code().op {
-                sass::Op::MbarExpect => Op::Mbarrier(MbarrierOp::UnknownExpect),
+                sass::Op::MbarExpect | sass::Op::MbarCompleteTx => Op::Mbarrier(MbarrierOp::UnknownExpect),
                 sass::Op::TensorMapAcquire => Op::Fence(Fence::TensorMap(None)),
                 _ => Op::Unchecked(&unchecked::UNKNOWN_FOOTPRINT),
             },
 
-            Prefetch | Call | Return | ClusterWait | WgmmaFence | WgmmaDescriptors | MbarrierCopyNotice
-            | MbarrierCompleteTx => Op::Other,
+            Prefetch | Call | Return | ClusterWait | WgmmaFence | WgmmaDescriptors | MbarrierCopyNotice => Op::Other,
         }
     }
 

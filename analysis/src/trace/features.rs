@@ -66,8 +66,7 @@ impl KernelFeatures {
                     features.unseen_stores |= oldest;
                 }
                 Op::Wgmma => features.proxy_reads = true,
-                Op::MbarExpect => features.untraced_bytes |= !probed,
-                Op::MbarCompleteTx => features.untraced_bytes = true,
+                Op::MbarExpect | Op::MbarCompleteTx => features.untraced_bytes |= !probed,
                 Op::TensorLoad => features.unseen_loads |= older,
                 Op::CopyArrive { .. } | Op::MbarArrive { expects: true } if oldest => {
                     features.unseen_arrivals = true

@@ -296,6 +296,8 @@ pub enum MbarrierOp {
     Invalidate(SharedAddress),
     /// `mbarrier.expect_tx` of so many bytes.
     Expect(Barriers, u64),
+    /// `mbarrier.complete_tx` of so many bytes.
+    Complete(Barriers, u64),
     /// An `expect_tx` whose barrier and bytes could not be recovered.
     UnknownExpect,
 }
