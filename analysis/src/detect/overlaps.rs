@@ -46,9 +46,15 @@ impl OverlapFinder {
     #[inline(always)]
     pub fn claim(&mut self, file: &File, row: &Row, operand: &Operand) {
         match operand.footprint {
-            Footprint::Lanes(lanes) if row.is_plain_access() => self.warp.push((lanes, operand.class())),
+            Footprint::Lanes(lanes) if row.is_plain_access() => self.claim_for_lanes(lanes, operand.class()),
             footprint => self.claim_bytes(file, footprint, operand.class()),
         }
+    }
+
+    /// Likewise, for a load, store or atomic.
+    #[inline(always)]
+    pub fn claim_for_lanes(&mut self, lanes: PerLane, class: Class) {
+        self.warp.push((lanes, class));
     }
 
     /// The warp has no more. Those of its operands that are equal belong to the same lanes, and count once.

@@ -8,7 +8,7 @@ use crate::rules::bounds::check_alignment;
 use crate::shortcuts::in_place_loads::{Loads, SuspendedLoads};
 use crate::trace::bytes::Span;
 use crate::trace::heap::HeapCall;
-use crate::trace::{Chunk, Class, Footprint, LaunchId, Space};
+use crate::trace::{Chunk, Class, File, LaunchId, Row, Space};
 
 #[derive(Default)]
 pub struct FileSummary {
@@ -47,6 +47,25 @@ fn extent_of<'a>(extents: &'a mut Vec<Extent>, slots: &mut [u32], new: Extent) -
     &mut extents[*slot as usize - 1]
 }
 
+/// Adds a bulk or tensor copy, or a call to the device's heap.
+#[inline(never)]
+fn add_rare(
+    file: &File,
+    row: Row,
+    summary: &mut FileSummary,
+    slots: &mut [u32],
+    cluster: &mut OverlapFinder,
+) {
+    let Some(operand) = row.global_operand() else { return HeapCall::collect(&row, file, &mut summary.heap) };
+    let class = operand.class();
+    let new = Extent { site: row.site(), class, hull: Span::NONE, in_place: false };
+    let extent = extent_of(&mut summary.extents, slots, new);
+    extent.hull = extent.hull.hull(operand.footprint.hull(file));
+    if class == Class::Write {
+        cluster.claim(file, &row, &operand);
+    }
+}
+
 impl SummaryBuilder {
     /// `finds_in_place` says whether to look for loads that their own lanes then overwrite.
     pub fn add(
@@ -70,29 +89,22 @@ impl SummaryBuilder {
                 carried.loads.resume(warp, loads);
             }
             for row in rows.on_global_memory() {
-                let Some(operand) = row.global_operand() else {
-                    HeapCall::collect(&row, file, &mut summary.heap);
+                let Some((class, lanes)) = row.global_lanes() else {
+                    add_rare(file, row, summary, slots, cluster);
                     continue;
                 };
                 let site = row.site();
-                let class = operand.class();
                 let new = Extent { site, class, hull: Span::NONE, in_place: finds_in_place };
                 let extent = extent_of(&mut summary.extents, slots, new);
-                extent.hull = extent.hull.hull(operand.footprint.hull(file));
-                if let Footprint::Lanes(lanes) = operand.footprint {
-                    check_alignment(chunk, rows.warp, site, (Space::Global, lanes), observations);
-                    extent.in_place = extent.in_place
-                        && class == Class::Read
-                        && row.is_plain_access()
-                        && loads.add(file, lanes, site);
-                    if class == Class::Write {
-                        loads.overwrite(file, lanes);
-                    }
-                } else {
-                    extent.in_place = false;
+                extent.hull = extent.hull.hull(lanes.hull(file));
+                check_alignment(chunk, rows.warp, site, (Space::Global, lanes), observations);
+                if extent.in_place {
+                    extent.in_place =
+                        class == Class::Read && row.is_plain_access() && loads.add(file, lanes, site);
                 }
                 if class == Class::Write {
-                    cluster.claim(file, &row, &operand);
+                    loads.overwrite(file, lanes);
+                    cluster.claim_for_lanes(lanes, class);
                 }
             }
             carried.loads.suspend(warp, rows.ends_in_exit(), loads, |site| {

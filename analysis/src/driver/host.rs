@@ -13,7 +13,7 @@ use crate::order::host::handover::{HandoverFinder, Handovers};
 use crate::order::host::order;
 use crate::rules::host::{api, initial, memory, races, uploads};
 use crate::rules::{
-    Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race,
+    Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race, tensor_maps,
     uninitialised_global_read, use_after_free,
 };
 use crate::trace::Program;
@@ -93,6 +93,7 @@ impl Timeline {
         if wants(&[&stream_race::RULE]) {
             uploads::check(&footprints, assumptions, observations);
         }
+        tensor_maps::check_between_launches(tables, lifetimes, observations);
         if wants(&[&leak::RULE]) {
             memory::check_leaks(&footprints, assumptions, observations);
         }

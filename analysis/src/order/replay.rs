@@ -334,7 +334,13 @@ impl<'a, O: Observer> Replay<'a, O> {
             MbarrierOp::Complete(barriers, bytes) => {
                 let clock = threads[by.warp].released(by.lanes);
                 for address in barriers.each(threads.geometry.blocks) {
-                    mbarriers.used(threads, observer, by, address).deliver(threads, observer, by, Some(bytes), &clock);
+                    mbarriers.used(threads, observer, by, address).deliver(
+                        threads,
+                        observer,
+                        by,
+                        Some(bytes),
+                        &clock,
+                    );
                 }
             }
             MbarrierOp::UnknownExpect => {

@@ -6,8 +6,8 @@ use warptrace_schema::{Event, Kind, coordinates, flags};
 use super::file::PEEKS;
 use super::op::*;
 use super::{
-    BarrierId, BoxId, File, Footprint, Geometry, Lanes, Mode, Operand, PatternId, PerLane, Program, Range,
-    Rank, SharedAddress, Site, SiteId, Space, mix, unchecked,
+    BarrierId, BoxId, Class, File, Footprint, Geometry, Lanes, Mode, Operand, PatternId, PerLane, Program,
+    Range, Rank, SharedAddress, Site, SiteId, Space, mix, unchecked,
 };
 
 /// Shared memory that the system keeps for itself. From sm_90 on it comes before a block's own.
@@ -114,12 +114,27 @@ impl<'a> Row<'a> {
     /// The same as [`Op::global_operand`], but quicker for the commonest kinds.
     #[inline(always)]
     pub fn global_operand(&self) -> Option<Operand> {
+        self.common_global_operand().or_else(|| self.rare_global_operand())
+    }
+
+    /// Its operand in global memory, if each lane has its own bytes there.
+    #[inline(always)]
+    pub(crate) fn global_lanes(&self) -> Option<(Class, PerLane)> {
+        let operand = self.common_global_operand()?;
+        let Footprint::Lanes(lanes) = operand.footprint else { return None };
+        Some((operand.class(), lanes))
+    }
+
+    #[inline(always)]
+    fn common_global_operand(&self) -> Option<Operand> {
         match self.event().kind {
             Kind::GlobalLoad => Some(self.global(Mode::Read)),
             Kind::GlobalStore => Some(self.global(Mode::Write)),
             Kind::GlobalAtomic => Some(self.global(Mode::Update)),
-            Kind::CopyAsync => self.copy_source().filter(|source| source.footprint != Footprint::Unknown),
-            _ => self.rare_global_operand(),
+            Kind::CopyAsync => {
+                self.copy_source().filter(|source| !matches!(source.footprint, Footprint::Unknown))
+            }
+            _ => None,
         }
     }
 
@@ -237,7 +252,9 @@ impl<'a> Row<'a> {
                 _ => Op::Unchecked(&unchecked::UNKNOWN_FOOTPRINT),
             },
 
-            Prefetch | Call | Return | ClusterWait | WgmmaFence | WgmmaDescriptors | MbarrierCopyNotice => Op::Other,
+            Prefetch | Call | Return | ClusterWait | WgmmaFence | WgmmaDescriptors | MbarrierCopyNotice => {
+                Op::Other
+            }
         }
     }
 
