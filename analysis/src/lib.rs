@@ -40,7 +40,7 @@ use warptrace_schema::{Result, Trace};
 
 pub use crate::driver::phases::{BarrierUse, barrier_uses};
 pub use crate::driver::shard::{Follower, Shard, merge};
-pub use crate::findings::gaps::{gaps, program_name};
+pub use crate::findings::gaps::{Omission, gaps, program_name};
 pub use crate::findings::{Finding, Former, Label, Line, Pair, Setting, Side, Sighting, evidence};
 pub use crate::order::assumptions::{self, Assumption, AssumptionSet};
 pub use crate::order::sync::mbarrier::Role as BarrierRole;

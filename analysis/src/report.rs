@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::findings::gaps::Omission;
 use crate::findings::{Finding, Label};
 
 /// The result of analysing one trace.
@@ -72,14 +73,4 @@ pub struct Coverage {
     pub barrier_phases: u64,
     /// What was left out on purpose.
     pub omissions: Vec<Omission>,
-}
-
-/// Something that was left out on purpose, in the words of whatever left it out. A count of 0 is not known.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "by", rename_all = "lowercase")]
-pub enum Omission {
-    /// The recorder's filters left it out.
-    Filter { what: String, count: u64 },
-    /// `warptrace slice` cut it away.
-    Slice { what: String, count: u64 },
 }

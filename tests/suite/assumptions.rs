@@ -177,7 +177,8 @@ fn a_tile_that_is_scaled_in_place_with_no_fence() {
 
 #[test]
 fn a_surplus_arrival_beside_a_drop() {
-    let dropped = with_barriers(trace()).arrive(T0, FULL, 0).but(|row| row.kind = Kind::MbarrierArriveDrop);
+    let first = trace().mbarrier(T0, FULL, 2).syncthreads().arrive(T0, FULL, 0);
+    let dropped = first.arrive(T0, FULL, 0).but(|row| row.kind = Kind::MbarrierArriveDrop);
     assert_hides(&DROPS_ARE_TIMELY, dropped.arrive(T32, FULL, 0), "surplus-arrival");
 }
 

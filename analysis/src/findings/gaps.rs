@@ -1,9 +1,19 @@
 //! What a trace says is missing from it: losses, filters, and what a slice has cut away.
 
+use serde::Serialize;
 use warptrace_schema::{Gap, GapKind, Result, Trace};
 
-use crate::Omission;
 use crate::rules::{Rule, uninitialised_global_read, uninitialised_shared_read};
+
+/// Something that was left out on purpose, in the words of whatever left it out. A count of 0 is not known.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "by", rename_all = "lowercase")]
+pub enum Omission {
+    /// The recorder's filters left it out.
+    Filter { what: String, count: u64 },
+    /// `warptrace slice` cut it away.
+    Slice { what: String, count: u64 },
+}
 
 /// A trace's gaps. Those of a slice by release 0.1, which had no kinds of their own, are given them.
 pub fn gaps(trace: &Trace) -> Result<Vec<Gap>> {
