@@ -72,6 +72,12 @@ impl Code {
         self.index(offset).map(|at| self.instruction(at).operation())
     }
 
+    /// Whether some `MOV` or `UMOV` puts this constant into a register.
+    pub fn moves_constant(&self, constant: u32) -> bool {
+        let mut instructions = (0..self.words.len()).map(|at| self.instruction(at));
+        instructions.any(|one| matches!(one.opcode(), 0x802 | 0x882) && one.field(32, 32) == constant)
+    }
+
     /// Whether the instruction at `offset` is a global atomic that hands no value back.
     pub fn drops_result(&self, offset: u32) -> bool {
         self.index(offset).map(|at| self.instruction(at)).is_some_and(|instruction| {

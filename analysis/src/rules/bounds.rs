@@ -24,7 +24,7 @@ pub struct SharedBounds {
 
 impl SharedBounds {
     pub fn new(program: &Program, geometry: Geometry) -> Self {
-        let is_reserved_first = program.kernel_of(geometry.launch).arch >= 90;
+        let is_reserved_first = program.kernel_of(geometry.launch).follows_reserved_memory;
         let guard = Span::new((RESERVED_SHARED_BYTES - GUARD_BYTES).into(), GUARD_BYTES.into());
         Self {
             bytes: None,

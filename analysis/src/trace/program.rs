@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_sass::{Blind, Code};
 use warptrace_schema::{self as schema, Error, FULL_LIBRARY, Launch, Result, Table, Trace};
 
-use super::{KernelFeatures, LaunchId, Peek, Site, SiteId, Strictness};
+use super::{KernelFeatures, LaunchId, Peek, RESERVED_SHARED_BYTES, Site, SiteId, Strictness};
 
 const MAX_SITE_ID: u32 = 1 << 27;
 
@@ -52,6 +52,9 @@ pub struct Kernel {
     pub(super) blind: Blind,
     /// What it has among its instructions.
     pub features: KernelFeatures,
+    /// Whether its shared variables follow the system's. From sm_90 on they usually do, and the code then holds the
+    /// address of the first. Some code is linked with its own at address 0.
+    pub follows_reserved_memory: bool,
 }
 
 impl Program {
@@ -134,6 +137,7 @@ impl Program {
                 module: row.module,
                 entry: row.entry,
                 arch: row.arch,
+                follows_reserved_memory: row.arch >= 90 && code.moves_constant(RESERVED_SHARED_BYTES),
                 code,
                 blind,
                 features,
