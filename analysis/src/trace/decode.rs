@@ -237,7 +237,7 @@ impl<'a> Row<'a> {
                 Op::Wait(Wait::Groups { pending: value, awaits_writes: self.code().awaits_writes })
             }
             // A multicast to no block delivers nothing.
-            BulkLoad | TensorLoad if self.event.peers == 0 && self.code().multicasts => Op::Other,
+            BulkLoad | TensorLoad if self.event().peers == 0 && self.code().multicasts => Op::Other,
             BulkLoad | BulkCopyShared | BulkReduceShared | TensorLoad | AsyncStore | AsyncReduce
             | LaunchControl => Op::Async(Async::Delivery(self.delivery())),
             BulkStore | BulkReduce | TensorStore | TensorReduce => Op::Async(self.bulk_store()),
