@@ -31,7 +31,7 @@ impl<'a> Block<'a> {
                     cluster = Some(chunk.geometry.cluster);
                     warps.entry(chunk.geometry.number_of(rows.warp)).or_default().extend(rows.all().map(
                         |row| {
-                            let event = *row.event();
+                            let event = row.event();
                             let turn = (event.order != 0).then_some((part.number, event.order));
                             Instruction { event, op: row.op(), turn, steps: 0..0 }
                         },
