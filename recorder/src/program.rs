@@ -97,16 +97,25 @@ impl Program {
             // A program that exits may mean to leave a process running. One that is killed does not.
             kills |= timed_out || status.is_some_and(|status| status.signal().is_some());
             if kills {
-                self.descendants()
-                    .chain(others)
-                    .chain(program)
-                    .for_each(|pid| _ = kill_process(pid, Signal::KILL));
+                self.kill_all(others.into_iter().chain(program).collect());
             }
             if let Some(status) = is_done {
                 let ending = status.signal().map_or(Ending::Exit(status.code().unwrap_or(0)), Ending::Signal);
                 return Ok(if timed_out { Ending::Timeout } else { ending });
             }
             std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Kills these processes and the program's descendants. One may fork while they are listed, so they are listed
+    /// again until no new one shows.
+    fn kill_all(&self, mut found: Vec<Pid>) {
+        let mut killed = std::collections::HashSet::new();
+        found.extend(self.descendants());
+        while !found.is_empty() {
+            found.iter().for_each(|&pid| _ = kill_process(pid, Signal::KILL));
+            killed.extend(found);
+            found = self.descendants().filter(|pid| !killed.contains(pid)).collect();
         }
     }
 

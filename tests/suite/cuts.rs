@@ -5,9 +5,10 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use warptrace_analysis::{Options, Shard, analyze, merge};
-use warptrace_schema::{Event, Manifest, Part, Trace, TraceWriter};
+use warptrace_schema::{Event, Manifest, Trace, TraceWriter};
 
 use crate::builder::assert_same;
+use crate::gate::recording::part;
 use crate::random::{Features, choices, program};
 
 const EVENT_TABLES: [&str; 3] = ["events", "patterns", "boxes"];
@@ -29,19 +30,6 @@ fn cut(rows: &[Event], picks: &mut impl Iterator<Item = Index>) -> [Vec<Event>; 
     parts
 }
 
-/// The writer takes a file's patterns and boxes numbered from 1, and gives them their ids in the trace.
-fn count_ids_from_one(part: &mut Part) {
-    let patterns_before = part.patterns.first().map_or(0, |pattern| pattern.id - 1);
-    let boxes_before = part.boxes.first().map_or(0, |tile| tile.id - 1);
-    for row in &mut part.events {
-        row.pattern = row.pattern.saturating_sub(patterns_before);
-        row.pattern2 = row.pattern2.saturating_sub(patterns_before);
-        if row.kind.has_box() {
-            row.value = row.value.saturating_sub(boxes_before);
-        }
-    }
-}
-
 /// A copy of a trace in which each file of events has become up to three.
 fn with_more_files(path: &Path, picks: &[Index]) -> tempfile::TempDir {
     let trace = Trace::open(path).unwrap();
@@ -50,9 +38,7 @@ fn with_more_files(path: &Path, picks: &[Index]) -> tempfile::TempDir {
     let picks = &mut picks.iter().copied().cycle();
     let mut number = 0;
     for info in trace.parts::<Event>().unwrap() {
-        let mut part = Part::default();
-        trace.read_part(info, &mut part).unwrap();
-        count_ids_from_one(&mut part);
+        let mut part = part(&trace, info);
         let mut files = vec![std::mem::take(&mut part.events)];
         for _ in 0..2 {
             let last = files.pop_if(|rows| !rows.is_empty());

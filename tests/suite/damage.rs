@@ -117,7 +117,10 @@ proptest! {
         });
         let trace = Trace::open(folder.path()).unwrap();
         let lost = trace.select(|gap: &Gap| gap.what.contains("no known launch")).unwrap();
-        prop_assert_eq!(trace.table::<Event>().unwrap().len() as u64 + lost[0].count, rows);
+        // A row of a `wgmma` can give a second event, with its descriptors.
+        let events = trace.table::<Event>().unwrap();
+        let seconds = events.windows(2).filter(|two| (two[0].kind, two[1].kind) == (Kind::WgmmaDescriptors, Kind::Wgmma));
+        prop_assert_eq!((events.len() - seconds.count()) as u64 + lost[0].count, rows);
         prop_assert!(!analyze(folder.path(), "all").is_ok_and(|report| report.complete));
     }
 

@@ -1,7 +1,7 @@
 //! Suppressions, baselines and archives as gates for CI: none may let a new bug through, and all give one verdict.
 
 mod added_bugs;
-mod recording;
+pub mod recording;
 mod suppressions;
 
 use std::fs;

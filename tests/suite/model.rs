@@ -124,11 +124,20 @@ fn one_misused_barrier_hides_no_other() {
     assert_eq!(rules, ["barrier-overwritten", "surplus-arrival"]);
 }
 
+/// `UMOV UR4, 0x400`, which code has if its shared variables follow the system's.
+const MOVE_FIRST_ADDRESS: u128 = 0x000fe200_00000000_00000400_00047882;
+
+#[test]
+fn code_that_is_linked_at_address_0_may_use_the_first_kilobyte() {
+    let enter = Event { size: 8192, ..Event::default() };
+    assert_rules(Builder::new(1, 1).row(W0, Kind::BlockEnter, enter).store(T0, 1020), []);
+}
+
 #[test]
 fn every_shared_operand_has_both_bounds() {
     const END: u64 = 1024 + 8192;
     let entered = || {
-        let trace = Builder::new(1, 4);
+        let trace = Builder::new(1, 4).instructions(W0, &[MOVE_FIRST_ADDRESS]);
         let enter = Event { size: 8192, ..Event::default() };
         trace.warps(0).into_iter().fold(trace, |trace, warp| trace.row(warp, Kind::BlockEnter, enter))
     };

@@ -51,7 +51,8 @@ recording!(
     sources: SourceLine, gaps: Gap
 );
 
-fn part(trace: &Trace, file: &PartInfo) -> Part {
+/// One file of events, with its patterns and boxes numbered from 1, as the writer takes them.
+pub fn part(trace: &Trace, file: &PartInfo) -> Part {
     let mut part = Part::default();
     trace.read_part(file, &mut part).unwrap();
     let patterns = part.patterns.first().map_or(0, |first| first.id - 1);
@@ -95,6 +96,9 @@ impl Recording {
         for kernel in &mut other.kernels {
             kernel.id += apart;
             kernel.module ^= 1;
+        }
+        for row in &mut other.host_events {
+            row.object ^= u64::from(matches!(row.kind, HostKind::ModuleLoad | HostKind::Constant));
         }
         for site in &mut other.sites {
             site.id += apart;
