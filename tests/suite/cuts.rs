@@ -71,8 +71,7 @@ proptest! {
     fn a_recording_gives_one_report_however_it_is_cut(
         path in select(crate::stored_traces()), picks in any::<[Index; 23]>(), ends in any::<[Index; 3]>(), all: bool,
     ) {
-        // The one rule that is left out does depend on the cuts: see "Out of reach" in docs/limits.md.
-        let rules = if all { "all,-uninitialised-global-read" } else { "default" };
+        let rules = if all { "all" } else { "default" };
         let options = Options { rules: rules.parse().unwrap(), ..Options::default() };
         let expected = analyze(&Trace::open(&path).unwrap(), &options).unwrap();
         let copy = with_more_files(&path, &picks);

@@ -8,6 +8,7 @@
 
 pub mod between_clusters;
 pub mod conflict;
+pub mod first_touches;
 mod flag_chains;
 pub mod global_log;
 pub mod host;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use warptrace_sass::Tile;
 
 use crate::trace::bytes::{ByteSet, Span};
-use crate::trace::{File, Footprint, Lanes, PerLane, Range, SharedAddress, mix};
+use crate::trace::{File, Footprint, Lanes, PerLane, Range, SharedAddress, SharedBox, mix};
 
 pub const LINE: u64 = 128;
 
@@ -179,6 +179,8 @@ enum WholeKey {
     Range(u8, u32, u16),
     /// Its offset in its block.
     Tile(Tile, u32),
+    /// The hash of its shape, and its offset in its block.
+    Box(u64, u32),
 }
 
 /// Shapes that have been cut before.
@@ -230,7 +232,7 @@ impl Shapes {
         })
     }
 
-    /// The first line and the pieces, in order, of a range or a tile in shared memory.
+    /// The first line and the pieces, in order, of a range, a tile or a box in shared memory.
     pub fn of_whole(&mut self, file: &File, footprint: Footprint) -> Option<(u64, &Shape)> {
         let (first_line, key, moved) = match footprint {
             Footprint::Range(range) => {
@@ -242,6 +244,11 @@ impl Shapes {
                 let block = u64::from(start.0 - start.offset());
                 let moved = Footprint::Tile(tile, SharedAddress(start.offset()));
                 (block / LINE, WholeKey::Tile(tile, start.offset()), moved)
+            }
+            Footprint::SharedBox(whole @ SharedBox { start, .. }) => {
+                let block = u64::from(start.0 - start.offset());
+                let moved = Footprint::SharedBox(SharedBox { start: SharedAddress(start.offset()), ..whole });
+                (block / LINE, WholeKey::Box(whole.shape_hash(file), start.offset()), moved)
             }
             _ => return None,
         };

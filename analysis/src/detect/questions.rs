@@ -15,8 +15,8 @@ pub struct Question {
     pub overlap: bool,
     /// Which bytes it touches.
     pub bytes: bool,
-    /// Which bytes it reads before its warp has written them.
-    pub first_reads: bool,
+    /// Which bytes it reads before its warp has written them, or writes before its warp has touched them.
+    pub first_touches: bool,
     /// Whether it stays within these allocations.
     pub bounds: Option<Neighbourhood>,
 }
@@ -26,12 +26,12 @@ pub struct Question {
 pub struct Questions(pub BTreeMap<LaunchId, BTreeMap<SiteId, Question>>);
 
 impl Questions {
-    /// Asks about the instructions of each launch whose extents overlap, or about `all`. Plain writes among themselves
-    /// have been answered for already.
-    pub fn of(summaries: &Summaries, all: bool) -> Self {
+    /// Asks about the instructions of each launch whose extents overlap. Plain writes among themselves have been
+    /// answered for already.
+    pub fn of(summaries: &Summaries) -> Self {
         let mut questions = Self::default();
         for (launch, summary) in summaries.iter() {
-            let extents = summary.extents.iter().filter(|extent| all || !extent.in_place);
+            let extents = summary.extents.iter().filter(|extent| !extent.in_place);
             let hulls_of = |class: Class| -> ByteSet {
                 extents.clone().filter(|extent| extent.class == class).map(|extent| extent.hull).collect()
             };
@@ -40,7 +40,7 @@ impl Questions {
                 let mut rivals = Class::ALL
                     .into_iter()
                     .filter(|&class| class != extent.class && class.conflicts(extent.class));
-                if all || rivals.any(|class| hulls[class as usize].overlaps(extent.hull)) {
+                if rivals.any(|class| hulls[class as usize].overlaps(extent.hull)) {
                     questions.about(launch, extent.site).overlap = true;
                 }
             }
@@ -58,6 +58,7 @@ pub struct Answer {
     pub contested: Contested,
     pub bytes: BTreeMap<SiteId, ByteSet>,
     pub first_reads: BTreeMap<SiteId, ByteSet>,
+    pub first_writes: BTreeMap<SiteId, ByteSet>,
 }
 
 /// By launch.

@@ -6,21 +6,29 @@ use rayon::prelude::*;
 use warptrace_schema::Result;
 
 use super::scan::{Pass, files_of_launches, scan};
+use crate::detect::first_touches::OpenClusters;
 use crate::detect::overlaps::OverlapFinder;
 use crate::detect::questions::{Answer, Details, Questions};
 use crate::detect::summary::Summaries;
 use crate::rules::Observations;
 use crate::rules::global_bounds::{self, Stray};
-use crate::trace::bytes::{ByteMap, ByteSet, Span, gaps, unite};
+use crate::trace::bytes::{ByteSet, Span, unite};
 use crate::trace::heap::Heap;
 use crate::trace::{Chunk, LaunchId, Mode, Program, SiteId};
+
+/// Which of an instruction's bytes a list holds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subset {
+    All,
+    FirstReads,
+    FirstWrites,
+}
 
 /// An answer in the making.
 #[derive(Default)]
 struct Draft {
     claims: OverlapFinder,
-    /// By site, and whether these are its first reads.
-    spans: BTreeMap<(SiteId, bool), Vec<Span>>,
+    spans: BTreeMap<(SiteId, Subset), Vec<Span>>,
     files: usize,
 }
 
@@ -32,9 +40,13 @@ impl Draft {
     fn finish(mut self) -> Answer {
         self.claims.settle();
         let mut answer = Answer { contested: self.claims.into_contested(), ..Answer::default() };
-        for ((site, first_reads), spans) in self.spans {
-            if first_reads { &mut answer.first_reads } else { &mut answer.bytes }
-                .insert(site, ByteSet::new(spans));
+        for ((site, subset), spans) in self.spans {
+            let by_site = match subset {
+                Subset::All => &mut answer.bytes,
+                Subset::FirstReads => &mut answer.first_reads,
+                Subset::FirstWrites => &mut answer.first_writes,
+            };
+            by_site.insert(site, ByteSet::new(spans));
         }
         answer
     }
@@ -54,13 +66,13 @@ fn push(spans: &mut Vec<Span>, span: Span) {
 }
 
 impl Pass for Inspector<'_> {
-    type Series = ();
+    type Series = OpenClusters;
     type Scratch = OverlapFinder;
     type Output = (BTreeMap<LaunchId, Draft>, Observations);
 
     fn chunk(
         &self,
-        (): &mut (),
+        open: &mut OpenClusters,
         cluster: &mut OverlapFinder,
         chunk: Chunk,
         (drafts, observations): &mut Self::Output,
@@ -69,9 +81,9 @@ impl Pass for Inspector<'_> {
         let Some(questions) = self.questions.0.get(&launch) else { return };
         let file = chunk.file;
         let draft = drafts.entry(launch).or_default();
-        let follows_writes = questions.values().any(|question| question.first_reads);
+        let follows_touches = questions.values().any(|question| question.first_touches);
+        let mut touched = follows_touches.then(|| open.resume(chunk));
         for rows in chunk.warps() {
-            let mut written = ByteMap::default();
             for row in rows.on_global_memory() {
                 let Some(question) = questions.get(&row.site()) else { continue };
                 let Some(operand) = row.global_operand() else { continue };
@@ -80,18 +92,21 @@ impl Pass for Inspector<'_> {
                     cluster.claim(file, &row, &operand);
                 }
                 if question.bytes {
-                    let spans = draft.spans.entry((row.site(), false)).or_default();
+                    let spans = draft.spans.entry((row.site(), Subset::All)).or_default();
                     footprint.spans(file, |span| push(spans, span));
                 }
-                let reads =
-                    operand.mode == Mode::Read || (operand.mode == Mode::Update && row.is_plain_access());
-                if question.first_reads && reads {
-                    let spans = draft.spans.entry((row.site(), true)).or_default();
-                    footprint.spans(file, |span| {
-                        gaps(span, written.within(span).map(|part| part.0)).for_each(|gap| push(spans, gap))
-                    });
-                } else if follows_writes && operand.writes() {
-                    footprint.spans(file, |span| written.set(span, ()));
+                if question.first_touches
+                    && let Some(touched) = &mut touched
+                {
+                    // An atomic reads first. What a bulk reduction adds to is not followed.
+                    if operand.mode == Mode::Read || (operand.mode == Mode::Update && row.is_plain_access()) {
+                        let spans = draft.spans.entry((row.site(), Subset::FirstReads)).or_default();
+                        footprint.spans(file, |span| touched.read(rows.warp, span, |part| push(spans, part)));
+                    } else {
+                        let spans = draft.spans.entry((row.site(), Subset::FirstWrites)).or_default();
+                        footprint
+                            .spans(file, |span| touched.write(rows.warp, span, |part| push(spans, part)));
+                    }
                 }
                 if let Some(around) = &question.bounds
                     && !around.holds(footprint.hull(file))
@@ -103,6 +118,9 @@ impl Pass for Inspector<'_> {
             cluster.end_warp(file);
         }
         draft.claims.add_cluster(cluster);
+        if let Some(touched) = touched {
+            open.suspend(chunk, touched);
+        }
     }
 
     fn end_file(&self, _: &mut Self::Scratch, (drafts, _): &mut Self::Output, _: u64) {

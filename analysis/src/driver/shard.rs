@@ -9,7 +9,7 @@ use warptrace_schema::{ApiParam, Event, Finished, Frame, Launch, Result, SourceL
 use super::{exact_footprints, global_replay, host, report, summarise};
 use crate::detect::questions::Questions;
 use crate::detect::summary::Summaries;
-use crate::rules::{Observations, uninitialised_global_read};
+use crate::rules::Observations;
 use crate::trace::{KernelFeatures, Program};
 use crate::{Options, Report};
 
@@ -25,11 +25,6 @@ pub struct Shard {
 fn features(program: &Program, launches: Range<u32>) -> Option<Vec<KernelFeatures>> {
     let launches = program.launches.get(launches.start as usize..launches.end as usize)?;
     Some(launches.iter().map(|launch| program.kernel_of(launch).features).collect())
-}
-
-/// What the launches themselves leave open. The search for uninitialised reads needs every instruction's bytes.
-fn questions(options: &Options, summaries: &Summaries) -> Questions {
-    Questions::of(summaries, options.rules.contains(&uninitialised_global_read::RULE))
 }
 
 impl Shard {
@@ -73,7 +68,7 @@ impl Shard {
     fn of(program: &Program, options: &Options, launches: Range<u32>) -> Result<Self> {
         let (mut summaries, mut observations) = summarise::run(program, options, launches)?;
         let details =
-            exact_footprints::run(program, &summaries, &questions(options, &summaries), &mut observations)?;
+            exact_footprints::run(program, &summaries, &Questions::of(&summaries), &mut observations)?;
         observations.merge(global_replay::run(program, options, &summaries, summaries.ids(), &details)?);
         summaries.launches.iter_mut().for_each(|summary| summary.contested = Default::default());
         Ok(Self { features: features(program, summaries.ids()).unwrap_or_default(), summaries, observations })
@@ -114,7 +109,7 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     );
     let timeline = timeline?;
     let (rest, found) = rest?;
-    let questions = questions(options, &rest);
+    let questions = Questions::of(&rest);
     let new = rest.ids();
     summaries.append(rest);
     observations.merge(found);

@@ -7,7 +7,7 @@ use super::file::PEEKS;
 use super::op::*;
 use super::{
     BarrierId, BoxId, Class, File, Footprint, Geometry, Lanes, Mode, Operand, PatternId, PerLane, Program,
-    Range, Rank, SharedAddress, Site, SiteId, Space, mix, unchecked,
+    Range, Rank, SharedAddress, SharedBox, Site, SiteId, Space, mix, unchecked,
 };
 
 /// Shared memory that the system keeps for itself. From sm_90 on it comes before a block's own.
@@ -450,7 +450,12 @@ impl<'a> Row<'a> {
         let Some(tile) = self.file.tiled_box(id) else {
             return (Footprint::Unknown, Footprint::Unknown, None);
         };
-        let shared = if tile.is_dense() { range(address, tile.bytes() as u32) } else { Footprint::Unknown };
+        let is_clipped = self.event().kind != Kind::TensorLoad && tile.is_clipped();
+        let shared = if tile.is_dense() && !is_clipped {
+            range(address, tile.bytes() as u32)
+        } else {
+            Footprint::SharedBox(SharedBox { id, start: SharedAddress::new(address), is_clipped })
+        };
         (Footprint::Box(id), shared, Some(tile.bytes()))
     }
 

@@ -81,10 +81,14 @@ impl Operand {
 
     /// The same bytes of another block's shared memory.
     pub fn in_block(mut self, rank: Rank) -> Self {
-        if let Footprint::Lanes(PerLane { address, .. }) | Footprint::Range(Range { address, .. }) =
-            &mut self.footprint
-        {
-            *address = SharedAddress::new(*address).in_block(rank).0.into();
+        match &mut self.footprint {
+            Footprint::Lanes(PerLane { address, .. }) | Footprint::Range(Range { address, .. }) => {
+                *address = SharedAddress::new(*address).in_block(rank).0.into()
+            }
+            Footprint::SharedBox(SharedBox { start, .. }) | Footprint::Tile(_, start) => {
+                *start = start.in_block(rank)
+            }
+            Footprint::Box(_) | Footprint::Unknown => {}
         }
         self
     }
@@ -95,10 +99,12 @@ impl Operand {
 pub enum Footprint {
     /// Each lane has bytes of its own.
     Lanes(PerLane),
-    /// Those of a bulk copy, or the side of a tensor copy that is in shared memory.
+    /// Those of a bulk copy, or a box that fills a stretch of shared memory.
     Range(Range),
     /// A box of a tensor in global memory, clipped to the tensor.
     Box(BoxId),
+    /// A box in shared memory that leaves gaps.
+    SharedBox(SharedBox),
     /// An operand of a `wgmma`, and where it starts.
     Tile(Tile, SharedAddress),
     /// They could not be worked out.
@@ -130,6 +136,24 @@ pub struct Range {
     pub size: u32,
     /// Those of every sixteen that a masked bulk store leaves alone, one bit each.
     pub unused: u16,
+}
+
+/// The side of a tensor copy that is in shared memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SharedBox {
+    /// Its box.
+    pub id: BoxId,
+    /// Where it starts.
+    pub start: SharedAddress,
+    /// Whether it leaves out the elements that lie outside the tensor, as a store does. A load fills them.
+    pub is_clipped: bool,
+}
+
+impl SharedBox {
+    /// A hash of its bytes' distances from its start, which is the same in any file.
+    pub(crate) fn shape_hash(self, file: &File) -> u64 {
+        file.tiled_box(self.id).map_or(0, |tile| tile.shared_shape_hash(self.is_clipped))
+    }
 }
 
 /// The runs of used bytes among the first `size` from `start`, of which at most sixteen can have gaps.
@@ -264,6 +288,10 @@ impl Footprint {
                 starts.flat_map(|start| used_runs(start, 16, unused)).for_each(sink)
             }
             Self::Box(id) => file.tiled_box(id).into_iter().flat_map(|tile| tile.rows()).for_each(sink),
+            Self::SharedBox(SharedBox { id, start, is_clipped }) => {
+                let tile = file.tiled_box(id).into_iter();
+                tile.flat_map(|tile| tile.shared_rows(start.0.into(), is_clipped)).for_each(sink)
+            }
             Self::Tile(tile, start) => {
                 let block = u64::from(start.0 - start.offset());
                 for range in tile.ranges(start.offset()) {

@@ -51,6 +51,11 @@ impl<'a> Geometry<'a> {
         32 * u32::from(self.warps_per_block)
     }
 
+    /// How many threads it has.
+    pub fn threads(self) -> u64 {
+        u64::from(self.blocks) * volume(self.launch.block())
+    }
+
     /// The warp that a row's columns `block` and `warp` name.
     #[inline]
     pub fn warp_at(self, block: u32, warp: u32) -> WarpId {

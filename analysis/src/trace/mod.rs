@@ -47,7 +47,7 @@ pub use chunk::{Chunk, WarpRows};
 pub use decode::{RESERVED_SHARED_BYTES, Row};
 pub use features::KernelFeatures;
 pub use file::File;
-pub use footprint::{Class, Footprint, Mode, Operand, PerLane, Range};
+pub use footprint::{Class, Footprint, Mode, Operand, PerLane, Range, SharedBox};
 pub use geometry::{Geometry, clusters};
 pub use ids::*;
 pub(crate) use names::name_site;

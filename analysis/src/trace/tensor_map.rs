@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use warptrace_schema::TensorBox;
 
 use crate::trace::bytes::Span;
+use crate::trace::mix;
 
 const MAX_RANK: usize = 5;
 /// No box is larger than a block's shared memory.
@@ -151,7 +152,6 @@ impl TiledBox {
     }
 
     /// Whether some of its elements lie outside the tensor.
-    #[allow(dead_code)]
     pub fn is_clipped(&self) -> bool {
         if self.walk.is_none() {
             return self.axes.iter().any(|axis| axis.inside(axis.start) != (0..axis.count));
@@ -205,7 +205,6 @@ impl TiledBox {
 
     /// The runs of shared memory that a load to `start` writes, in no order. With `only_inside`, those that a
     /// store from `start` takes its data from: it leaves out the elements outside the tensor.
-    #[allow(dead_code)]
     pub fn shared_rows(&self, start: u64, only_inside: bool) -> Vec<Span> {
         let mut rows = Vec::new();
         let mut line = start;
@@ -224,6 +223,16 @@ impl TiledBox {
             line += self.pitch;
         });
         rows
+    }
+
+    /// A hash of all that [`Self::shared_rows`] depends on, but for the start.
+    pub fn shared_shape_hash(&self, only_inside: bool) -> u64 {
+        let sizes = [self.element, self.swizzle, self.pitch, self.axes[0].count as u64, self.line_count()];
+        let mut hash = sizes.into_iter().fold(0, mix);
+        if only_inside {
+            self.for_each_line(|_, inside| hash = mix(mix(hash, inside.start as u64), inside.end as u64));
+        }
+        hash
     }
 
     /// Gives, for each line in order, the address of its first element and which of its elements are in the tensor.

@@ -167,6 +167,7 @@ impl Batch<'_> {
                     *address
                 }
                 Footprint::Tile(_, start) => start.0.into(),
+                Footprint::SharedBox(shared) => shared.start.0.into(),
                 Footprint::Box(_) | Footprint::Unknown => 0,
             };
             let key = (self.file.events().site[request.row], request.operand.writes(), start);

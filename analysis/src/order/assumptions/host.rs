@@ -90,7 +90,7 @@ assumptions! {
     /// Can hide: a read of memory that those others do not write either.
     FILTERED_LAUNCH_INITIALISES = "filtered-launch-initialises",
 
-    /// A byte that another thread of the same launch writes is written before it is read.
+    /// A byte that another warp of the same launch writes, without reading it first, is written before it is read.
     ///
     /// Needed by: kernels whose threads pass data through global memory. If nothing orders the two, that is a race.
     ///

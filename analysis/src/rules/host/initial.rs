@@ -14,15 +14,22 @@ use crate::rules::uninitialised_global_read::{RULE, diagnostic};
 use crate::rules::{At, DedupKey, Observations, Origin};
 use crate::trace::bytes::{ByteMap, ByteSet, Span};
 use crate::trace::host::{Lifetime, Row};
-use crate::trace::{LaunchId, unchecked};
+use crate::trace::{Class, LaunchId, SiteId, unchecked};
 
+/// Asks for the bytes of every instruction. Only where a launch may both read and write a byte does their order matter.
 pub fn ask(footprints: &Footprints, questions: &mut Questions) {
     for launch in (0..footprints.program.launches.len()).map(LaunchId::at) {
-        for extent in footprints.extents(launch) {
+        let extents = footprints.extents(launch);
+        let hulls_of = |keep: fn(Class) -> bool| -> ByteSet {
+            extents.iter().filter(|extent| keep(extent.class)).map(|extent| extent.hull).collect()
+        };
+        let written = hulls_of(Class::writes);
+        // A strong write may be an atomic, which reads.
+        let read = hulls_of(|class| class != Class::Write);
+        for extent in extents {
             let question = questions.about(launch, extent.site);
-            question.overlap = true;
-            question.first_reads = true;
-            question.bytes |= extent.class.writes();
+            question.first_touches = written.overlaps(extent.hull) && read.overlaps(extent.hull);
+            question.bytes |= extent.class.writes() || !question.first_touches;
         }
     }
 }
@@ -136,18 +143,17 @@ impl Checker<'_> {
 
         let Some(answer) = details.get(&id) else { return };
         let writers = self.footprints.extents(id).iter().filter(|extent| extent.class.writes());
-        let bytes_of = |site| answer.bytes.get(site).map_or(&[][..], ByteSet::spans).iter().copied();
-        // Two strong accesses contest nothing, so the bytes of strong stores are added. An atomic reads first.
-        let strong_stores = writers
-            .clone()
-            .filter(|extent| extent.class.is_strong() && !answer.first_reads.contains_key(&extent.site));
-        let by_others: ByteSet = strong_stores
-            .flat_map(|extent| bytes_of(&extent.site))
-            .chain(answer.contested.all.spans().iter().copied())
-            .collect();
-        for (&site, reads) in &answer.first_reads {
+        let bytes_of = |site: SiteId| answer.bytes.get(&site).map_or(&[][..], ByteSet::spans);
+        let by_others: ByteSet = answer.first_writes.values().flat_map(ByteSet::spans).copied().collect();
+        for extent in self.footprints.extents(id) {
+            let site = extent.site;
+            let reads = match answer.first_reads.get(&site) {
+                Some(first_reads) => first_reads.spans(),
+                None if extent.class.writes() => continue,
+                None => bytes_of(site),
+            };
             let mut assumed = None;
-            let mut suspects = reads.spans().iter().flat_map(|&span| self.unwritten.within(span));
+            let mut suspects = reads.iter().flat_map(|&span| self.unwritten.within(span));
             let found = suspects.find_map(|(bytes, state)| {
                 if self.assumptions.contains(&FILTERED_LAUNCH_INITIALISES)
                     && self.filtered > Some(state.since)
@@ -170,6 +176,6 @@ impl Checker<'_> {
                 (None, None) => {}
             }
         }
-        writers.flat_map(|extent| bytes_of(&extent.site)).for_each(|bytes| self.unwritten.clear(bytes));
+        writers.flat_map(|extent| bytes_of(extent.site)).for_each(|&bytes| self.unwritten.clear(bytes));
     }
 }
