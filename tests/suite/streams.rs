@@ -1,6 +1,7 @@
 //! The model between launches.
 
 mod assumptions;
+mod flags;
 mod memory;
 mod oracle;
 mod recordings;

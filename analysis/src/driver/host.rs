@@ -83,7 +83,7 @@ impl Timeline {
                 let conflicts = detector.conflicts(&details);
                 let flag_users = if conflicts.is_empty() { Vec::new() } else { detector.flag_users() };
                 let handovers = handovers(program, summaries, flag_users)?;
-                let found = detector.races(conflicts, &handovers, &mut observations.caveats);
+                let found = detector.races(conflicts, &details, &handovers, &mut observations.caveats);
                 races::report(program, tables, &detector.order, &found, observations)?;
             }
             if wants_unwritten {

@@ -1,78 +1,89 @@
 //! Random work on streams, on which the analysis must agree with an explicit graph of CUDA's rules.
 
+mod program;
+mod reference;
+
 use std::collections::BTreeSet;
+use std::ops::Range;
 
+use proptest::collection::vec;
+use proptest::option;
 use proptest::prelude::*;
-use warptrace_schema::HostKind;
+use proptest::sample::{select, subsequence};
 
-use super::script::*;
-use crate::builder::{T0, W0};
+use self::program::*;
+use super::script::STREAMS;
 
-#[derive(Clone, Copy, Debug)]
-struct Access {
-    word: u64,
-    writes: bool,
+/// The streams that wait for no other, as long as the legacy stream is not used.
+const INDEPENDENT_STREAMS: Range<usize> = 2..STREAMS.len();
+const MAX_NODES: usize = 5;
+
+fn word() -> impl Strategy<Value = u64> {
+    0..4u64
 }
 
-/// What a kernel does between its two accesses.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Middle {
-    Nothing,
-    TriggerThenWait,
-    WaitThenTrigger,
-    Release,
-    Acquire,
+fn event() -> impl Strategy<Value = Event> {
+    (1..3u64).prop_map(Event)
 }
 
-#[derive(Clone, Debug)]
-enum Call {
-    Launch {
-        accesses: [Access; 2],
-        middle: Middle,
-        programmatic: bool,
-    },
-    /// Each node, and the earlier nodes that it depends on, one bit each.
-    Graph {
-        exec: u64,
-        nodes: Vec<(Access, u8)>,
-    },
-    Memset {
-        word: u64,
-    },
-    BlockingCopyToHost {
-        word: u64,
-    },
-    WriteFlag,
-    Record(u64),
-    Wait(u64),
-    SyncEvent(u64),
-    SyncStream,
-    SyncDevice,
+fn early() -> impl Strategy<Value = Early> {
+    select(&[Early::AtTrigger, Early::AtTrigger, Early::AtStart, Early::LaunchCompletion][..])
 }
 
-type Calls = Vec<(usize, Call)>;
-
-fn access() -> impl Strategy<Value = Access> {
-    (0..6u64, any::<bool>()).prop_map(|(word, writes)| Access { word, writes })
+/// One or two accesses, perhaps a trigger and a wait, and the steps given, in any order.
+fn kernel(given: Vec<Step>) -> impl Strategy<Value = Vec<Step>> {
+    let access = (word(), any::<bool>()).prop_map(|(word, writes)| Step::Access(Access { word, writes }));
+    (vec(access, 1..3), subsequence(&[Step::Trigger, Step::GridWait][..], 0..=2))
+        .prop_map(move |(accesses, grid_steps)| [accesses, grid_steps, given.clone()].concat())
+        .prop_shuffle()
 }
 
-fn launch(
-    middles: &'static [Middle],
-    programmatic: impl Strategy<Value = bool>,
-) -> impl Strategy<Value = Call> {
-    ([access(), access()], prop::sample::select(middles), programmatic)
-        .prop_map(|(accesses, middle, programmatic)| Call::Launch { accesses, middle, programmatic })
+fn launch(given: Vec<Step>, programmatic_share: f64, event_share: f64) -> impl Strategy<Value = Call> {
+    (
+        kernel(given),
+        prop::bool::weighted(programmatic_share),
+        option::weighted(event_share, (event(), early())),
+    )
+        .prop_map(|(steps, programmatic, event)| Call::Launch { steps, programmatic, event })
+}
+
+fn nodes(work: impl Strategy<Value = NodeWork>) -> impl Strategy<Value = Vec<Node>> {
+    let edge = prop_oneof![Just(Edge::Absent), Just(Edge::Full), early().prop_map(Edge::Early)];
+    vec((work, vec(edge, MAX_NODES - 1)).prop_map(|(work, edges)| Node { work, edges }), 1..=MAX_NODES)
+}
+
+fn graph() -> impl Strategy<Value = Call> {
+    let plain = || {
+        prop_oneof![
+            5 => kernel(Vec::new()).prop_map(NodeWork::Kernel),
+            1 => word().prop_map(|word| NodeWork::Memset { word }),
+            1 => Just(NodeWork::Empty),
+        ]
+    };
+    let work = prop_oneof![
+        7 => plain(),
+        1 => nodes(plain()).prop_map(NodeWork::Child),
+        1 => event().prop_map(NodeWork::Record),
+        1 => event().prop_map(NodeWork::Wait),
+    ];
+    // CUDA does not say which record counts where unordered nodes of one graph use the same event.
+    let uses_each_event_once = |nodes: &Vec<Node>| {
+        let mut used = BTreeSet::new();
+        nodes.iter().all(|node| match node.work {
+            NodeWork::Record(event) | NodeWork::Wait(event) => used.insert(event),
+            _ => true,
+        })
+    };
+    (1..3u64, nodes(work).prop_filter("an event is used twice", uses_each_event_once))
+        .prop_map(|(exec, nodes)| Call::Graph { exec, nodes })
 }
 
 fn any_call() -> impl Strategy<Value = Call> {
-    use Middle::*;
-    let event = || 1..3u64;
     prop_oneof![
-        6 => launch(&[Nothing, TriggerThenWait, WaitThenTrigger], any::<bool>()),
-        2 => (1..3u64, prop::collection::vec((access(), any::<u8>()), 1..4))
-            .prop_map(|(exec, nodes)| Call::Graph { exec, nodes }),
-        1 => access().prop_map(|access| Call::Memset { word: access.word }),
-        1 => access().prop_map(|access| Call::BlockingCopyToHost { word: access.word }),
+        6 => launch(Vec::new(), 0.5, 0.2),
+        2 => graph(),
+        1 => word().prop_map(|word| Call::Memset { word }),
+        1 => word().prop_map(|word| Call::BlockingCopyToHost { word }),
         3 => event().prop_map(Call::Record),
         3 => event().prop_map(Call::Wait),
         1 => event().prop_map(Call::SyncEvent),
@@ -81,200 +92,61 @@ fn any_call() -> impl Strategy<Value = Call> {
     ]
 }
 
-/// One stream of dependent launches.
-fn chain() -> impl Strategy<Value = Calls> {
-    use Middle::*;
-    let call = launch(&[Nothing, TriggerThenWait, WaitThenTrigger], prop::bool::weighted(0.8));
-    prop::collection::vec((Just(3), call), 2..6)
+/// Launches that overtake each other on their streams, and through their events.
+fn dependent_launches() -> impl Strategy<Value = Program> {
+    let call = prop_oneof![3 => launch(Vec::new(), 0.8, 0.5), 1 => event().prop_map(Call::Wait)];
+    vec((3..STREAMS.len(), call), 2..8)
 }
 
-/// A signal on one stream, and then a kernel on another that acquires it, among other work.
-fn with_flag() -> impl Strategy<Value = Calls> {
-    let others = || prop::collection::vec((3..5usize, launch(&[Middle::Nothing], Just(false))), 0..3);
-    let signal = prop_oneof![Just(Call::WriteFlag), launch(&[Middle::Release], Just(false))];
-    (others(), signal, others(), launch(&[Middle::Acquire], Just(false)), others())
-        .prop_map(|(a, signal, b, waiter, c)| [a, vec![(3, signal)], b, vec![(4, waiter)], c].concat())
+/// A kernel or a stream sets a flag, and another waits for it, among other work and in any order of submission. A kernel
+/// between them may wait for the flag and set a second one.
+fn with_flags() -> impl Strategy<Value = Program> {
+    let with = |steps| launch(steps, 0.3, 0.1);
+    let signal = move |flag| prop_oneof![Just(Call::WriteFlag(flag)), with(vec![Step::Release(flag)])];
+    let waiter = move |flag| prop_oneof![Just(Call::WaitFlag(flag)), with(vec![Step::Acquire(flag)])];
+    let relay = with(vec![Step::Acquire(Flag(0)), Step::Release(Flag(1))]);
+    let through_flags = prop_oneof![
+        (signal(Flag(0)), waiter(Flag(0))).prop_map(|(signal, waiter)| vec![signal, waiter]),
+        (signal(Flag(0)), relay, waiter(Flag(1)))
+            .prop_map(|(signal, relay, waiter)| vec![signal, relay, waiter]),
+    ];
+    let other = prop_oneof![
+        4 => with(Vec::new()),
+        1 => event().prop_map(Call::Record),
+        1 => event().prop_map(Call::Wait),
+    ];
+    (through_flags, vec(other, 0..6), vec(INDEPENDENT_STREAMS, 8))
+        .prop_map(|(flags, others, streams)| {
+            streams.into_iter().zip([flags, others].concat()).collect::<Program>()
+        })
+        .prop_shuffle()
+        .prop_filter("it never ends", |program| reference::pairs(program).is_some())
 }
 
-/// A point in time, with all that reach it. An access has the line of its call.
-#[derive(Default)]
-struct Reference {
-    before: Vec<BTreeSet<usize>>,
-    accesses: Vec<(usize, u32, Access)>,
-}
-
-/// The points of a call that others wait for.
-#[derive(Clone, Copy)]
-struct Ends {
-    trigger: usize,
-    end: usize,
-}
-
-impl Reference {
-    fn point(&mut self, after: impl IntoIterator<Item = usize>) -> usize {
-        let reached = after.into_iter().flat_map(|at| self.before[at].iter().copied().chain([at])).collect();
-        self.before.push(reached);
-        self.before.len() - 1
-    }
-
-    fn access(&mut self, after: impl IntoIterator<Item = usize>, line: u32, access: Access) -> usize {
-        let point = self.point(after);
-        self.accesses.push((point, line, access));
-        point
-    }
-
-    /// The pairs of lines that race. `lines` has the first line of each call.
-    fn races(calls: &Calls, lines: &[u32]) -> BTreeSet<(u32, u32)> {
-        let on_stream = |call: &Call| !matches!(call, Call::SyncEvent(_) | Call::SyncDevice);
-        let blocks_host = |call: &Call| {
-            matches!(
-                call,
-                Call::SyncEvent(_) | Call::SyncDevice | Call::SyncStream | Call::BlockingCopyToHost { .. }
-            )
-        };
-        let mut this = Self::default();
-        let mut ends = Vec::<Ends>::new();
-        let mut signal = None;
-        for (index, ((stream, call), &line)) in calls.iter().zip(lines).enumerate() {
-            let earlier = &calls[..index];
-            let recorded =
-                |event| earlier.iter().rposition(|it| matches!(it.1, Call::Record(other) if other == event));
-            let own_last = earlier.iter().rposition(|(other, call)| other == stream && on_stream(call));
-            let overtaken = own_last.filter(|&at| {
-                matches!((call, &calls[at].1), (Call::Launch { programmatic: true, .. }, Call::Launch { .. }))
-            });
-            let waits_for = |at: usize| {
-                let (other, earlier) = &calls[at];
-                let meets_legacy = other != stream && *stream.min(other) == 0 && *stream.max(other) <= 2;
-                blocks_host(earlier)
-                    || (on_stream(call) && on_stream(earlier) && meets_legacy)
-                    || (on_stream(call) && own_last == Some(at) && overtaken.is_none())
-                    || matches!(call, Call::SyncDevice)
-                    || matches!(call, Call::Wait(event) | Call::SyncEvent(event) if recorded(*event) == Some(at))
-                    || matches!((call, earlier), (Call::Graph { exec, .. }, Call::Graph { exec: same, .. }) if exec == same)
-            };
-            let after = (0..index).filter(|&at| waits_for(at)).map(|at| ends[at].end);
-            let start = this.point(after.chain(overtaken.map(|at| ends[at].trigger)));
-            let primary = overtaken.map(|at| ends[at].end);
-            let mut trigger = start;
-            let end = match *call {
-                Call::Launch { accesses: [first, second], middle, .. } => {
-                    let first = this.access([start], line, first);
-                    let awaited = match middle {
-                        Middle::TriggerThenWait | Middle::WaitThenTrigger => primary,
-                        Middle::Acquire => signal,
-                        Middle::Nothing | Middle::Release => None,
-                    };
-                    if middle == Middle::Release {
-                        signal = Some(first);
-                    } else if middle == Middle::WaitThenTrigger {
-                        trigger = this.point(primary.into_iter().chain([start]));
-                    }
-                    let second = this.access(awaited.into_iter().chain([first]), line, second);
-                    this.point(primary.into_iter().chain([second]))
-                }
-                Call::Graph { ref nodes, .. } => {
-                    let mut points = Vec::new();
-                    for (&(access, sources), line) in nodes.iter().zip(line + 1..) {
-                        let after = points
-                            .iter()
-                            .enumerate()
-                            .filter(|(at, _)| sources >> at & 1 == 1)
-                            .map(|it| *it.1);
-                        points.push(this.access(after.chain([start]).collect::<Vec<_>>(), line, access));
-                    }
-                    this.point(points)
-                }
-                Call::Memset { word } => this.access([start], line, Access { word, writes: true }),
-                Call::BlockingCopyToHost { word } => {
-                    this.access([start], line, Access { word, writes: false })
-                }
-                Call::WriteFlag => *signal.insert(start),
-                _ => start,
-            };
-            ends.push(Ends { trigger, end });
-        }
-        let mut races = BTreeSet::new();
-        for (index, &(point, line, access)) in this.accesses.iter().enumerate() {
-            for &(other_point, other_line, other) in &this.accesses[..index] {
-                let conflicts = access.word == other.word && (access.writes || other.writes);
-                if conflicts && !this.before[point].contains(&other_point) {
-                    races.insert((other_line, line));
-                }
-            }
-        }
-        races
-    }
-}
-
-fn touch(code: Code, Access { word, writes }: Access) -> Code {
-    code.then(|rows| if writes { rows.store(T0, DATA + 4 * word) } else { rows.load(T0, DATA + 4 * word) })
-}
-
-fn add(script: Script, stream: u64, call: &Call) -> Script {
-    match *call {
-        Call::Launch { accesses: [first, second], middle, programmatic } => {
-            let begun = touch(code(), first);
-            let halfway = match middle {
-                Middle::Nothing => begun,
-                Middle::TriggerThenWait => begun.run(W0, GRID_TRIGGER).run(W0, GRID_WAIT),
-                Middle::WaitThenTrigger => begun.run(W0, GRID_WAIT).run(W0, GRID_TRIGGER),
-                Middle::Release => begun.release(FLAG),
-                Middle::Acquire => begun.acquire(FLAG),
-            };
-            script
-                .launch(stream, touch(halfway, second))
-                .but_launch(|launch| launch.programmatic = programmatic)
-        }
-        Call::Graph { exec, ref nodes } => {
-            let handle = |index: usize| 2 * index as u64 + 2;
-            let pairs = (0..nodes.len()).flat_map(|target| (0..target).map(move |source| (source, target)));
-            let edges: Vec<_> = pairs
-                .filter(|&(source, target)| nodes[target].1 >> source & 1 == 1)
-                .map(|(source, target)| (handle(source), handle(target)))
-                .collect();
-            script.graph(stream, exec, Some(&edges), |script| {
-                let add = |script: Script, (index, node): (usize, &(Access, u8))| {
-                    script.in_node(handle(index)).launch(stream, touch(code(), node.0))
-                };
-                nodes.iter().enumerate().fold(script, add)
-            })
-        }
-        Call::Memset { word } => script.memset(stream, DATA + 4 * word),
-        Call::BlockingCopyToHost { word } => {
-            script.copy(stream, DATA + 4 * word, PAGEABLE).but_copy(|copy| copy.is_async = false)
-        }
-        Call::WriteFlag => script.event(HostKind::StreamWrite, stream, FLAG, 1),
-        Call::Record(event) => script.event(HostKind::EventRecord, stream, event, 0),
-        Call::Wait(event) => script.event(HostKind::EventWait, stream, event, 0),
-        Call::SyncEvent(event) => script.event(HostKind::EventSync, 0, event, 0),
-        Call::SyncStream => script.sync(stream),
-        Call::SyncDevice => script.event(HostKind::ContextSync, 0, 0, 0),
-    }
-}
-
-/// Of several unordered uses of a byte in a row, only the latest is named. So every pair that is found must race, and
-/// every call that races with an earlier one must be in a pair.
-fn assert_agrees(calls: &Calls, file_rows: usize) -> Result<(), TestCaseError> {
-    let mut lines = Vec::new();
-    let script = calls.iter().fold(script(), |script, (stream, call)| {
-        lines.push(script.line() + 1);
-        add(script, STREAMS[*stream], call)
-    });
-    let races = Reference::races(calls, &lines);
+/// Every pair that is found must race. Of several unordered uses of a byte in a row only the latest is named, so a pair
+/// that races must be found, or have a later use in the place of one of its two.
+fn assert_agrees(program: &Program, file_rows: usize) -> Result<(), TestCaseError> {
+    let Recording { script, lines, .. } = Recording::of(program);
+    let expected = reference::pairs(program).unwrap();
     let report = script.report("default", None, file_rows);
-    let found: Vec<BTreeSet<u32>> = report
-        .findings
-        .iter()
-        .map(|finding| finding.sites.iter().map(|site| site.line.line).collect())
-        .collect();
-    let is_race = |lines: &BTreeSet<u32>| races.iter().any(|&(a, b)| *lines == BTreeSet::from([a, b]));
-    prop_assert!(found.iter().all(is_race), "{found:?} for {races:?}");
-    prop_assert!(
-        races.iter().all(|(_, later)| found.iter().any(|lines| lines.last() == Some(later))),
-        "{found:?} for {races:?}"
-    );
-    prop_assert!(report.unchecked.is_empty());
+    prop_assert!(report.unchecked.is_empty(), "{:?}", report.unchecked);
+
+    let mut found = BTreeSet::new();
+    for finding in &report.findings {
+        let work_on = |line| lines.binary_search(&line).unwrap();
+        let works: BTreeSet<usize> = finding.sites.iter().map(|site| work_on(site.line.line)).collect();
+        let [first, second] = Vec::from_iter(works).try_into().expect("a finding names two");
+        prop_assert!(expected.racing.contains(&(first, second)), "{first} and {second} do not race");
+        found.extend([(first, second), (second, first)]);
+    }
+    let is_named = |kept: usize, replaced: usize| {
+        found.iter().any(|&(first, second)| {
+            first == kept && (second == replaced || expected.in_a_row.contains(&(replaced, second)))
+        })
+    };
+    for &(first, second) in &expected.racing {
+        prop_assert!(is_named(first, second) || is_named(second, first), "{first} and {second} race");
+    }
     Ok(())
 }
 
@@ -282,18 +154,23 @@ proptest! {
     #![proptest_config(crate::seeded(120))]
 
     #[test]
-    fn streams_events_and_graphs(calls in prop::collection::vec((0..STREAMS.len(), any_call()), 1..16)) {
-        assert_agrees(&calls, usize::MAX)?;
+    fn streams_events_and_graphs(program in vec((0..STREAMS.len(), any_call()), 1..16)) {
+        assert_agrees(&program, usize::MAX)?;
+    }
+
+    #[test]
+    fn graphs_with_programmatic_edges_events_and_children(program in vec((INDEPENDENT_STREAMS, graph()), 1..4)) {
+        assert_agrees(&program, usize::MAX)?;
     }
 
     /// Files end anywhere within the warps.
     #[test]
-    fn chains_of_dependent_launches(calls in chain(), file_rows in 2..9usize) {
-        assert_agrees(&calls, file_rows)?;
+    fn chains_of_dependent_launches(program in dependent_launches(), file_rows in 2..9usize) {
+        assert_agrees(&program, file_rows)?;
     }
 
     #[test]
-    fn flags_between_launches(calls in with_flag(), file_rows in 3..20usize) {
-        assert_agrees(&calls, file_rows)?;
+    fn flags_between_launches(program in with_flags(), file_rows in 3..20usize) {
+        assert_agrees(&program, file_rows)?;
     }
 }

@@ -7,6 +7,9 @@
 //! A link orders what is before its signal with what is after its waiter. Within the two kernels, that is only the accesses
 //! that the one has released and the other has acquired. So two reductions that share a counter still race on the partial
 //! sums that each writes before it looks at the counter.
+//!
+//! A signal in the early part of a dependent launch says nothing of the kernel before it, and a kernel passes on what it has
+//! acquired only through the signals that it sends afterwards.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +29,7 @@ use crate::trace::{LaunchId, SiteId};
 const WORD_BYTES: u64 = 8;
 
 struct Signal {
-    step: StepId,
+    write: Side,
     bytes: Span,
     /// A stream's wait sees any write, and a kernel's acquire only these.
     is_strong: bool,
@@ -47,22 +50,64 @@ fn signals_of(footprints: &Footprints, step: StepId, work: &Work) -> Vec<Signal>
     let written = footprints.hulls(work).into_iter().filter(|own| own.class.writes());
     let signal = |own: super::uses::Use| {
         let is_word = own.source == Source::Call && own.bytes.len() <= WORD_BYTES;
-        Signal { step, bytes: own.bytes, is_strong: is_word || own.class.is_strong(), value }
+        let write = Side { step, source: own.source, class: own.class };
+        Signal { write, bytes: own.bytes, is_strong: is_word || own.class.is_strong(), value }
     };
     written.map(signal).collect()
 }
 
-/// The steps that are concurrent with any, and that stand for all of their launch or copy.
-fn whole_steps<'a>(order: &'a Order, concurrent: &'a [bool]) -> impl Iterator<Item = (StepId, &'a Work)> {
-    let steps = order.ids().zip(&order.steps).filter(|(step, _)| concurrent[step.0]);
-    steps.filter(|(_, work)| matches!(work.part, Part::Whole | Part::Destination | Part::Wait))
+/// The steps that stand for the parts of each dependent launch ahead of its whole, earliest first.
+struct EarlySteps(FxHashMap<LaunchId, Vec<StepId>>);
+
+impl EarlySteps {
+    fn new(order: &Order) -> Self {
+        let mut by_launch = FxHashMap::<LaunchId, Vec<StepId>>::default();
+        for (step, work) in order.ids().zip(&order.steps) {
+            if let (Some(launch), Part::Early | Part::AssumedLate) = (work.item.launch(), work.part) {
+                by_launch.entry(launch).or_default().push(step);
+            }
+        }
+        Self(by_launch)
+    }
+
+    /// All the steps of some work, given the one that stands for its whole.
+    fn parts(&self, whole: StepId, work: &Work) -> impl Iterator<Item = StepId> {
+        let early = work.item.launch().and_then(|launch| self.0.get(&launch));
+        early.into_iter().flatten().copied().chain([whole])
+    }
+
+    /// The steps that stand for all of their launch or copy, if any part of that is concurrent with other work.
+    fn wholes<'a>(
+        &'a self,
+        order: &'a Order,
+        concurrent: &'a [bool],
+    ) -> impl Iterator<Item = (StepId, &'a Work)> {
+        let steps = order.ids().zip(&order.steps);
+        let wholes =
+            steps.filter(|(_, work)| matches!(work.part, Part::Whole | Part::Destination | Part::Wait));
+        wholes.filter(|&(whole, work)| self.parts(whole, work).any(|part| concurrent[part.0]))
+    }
+
+    /// The signals of some work, each in the earliest part that sends it.
+    fn signals(&self, footprints: &Footprints, order: &Order, whole: StepId) -> Vec<Signal> {
+        let mut signals = Vec::<Signal>::new();
+        for part in self.parts(whole, order.step(whole)) {
+            let mut sent = signals_of(footprints, part, order.step(part));
+            sent.retain(|new| {
+                !signals.iter().any(|old| (old.write.source, old.bytes) == (new.write.source, new.bytes))
+            });
+            signals.append(&mut sent);
+        }
+        signals
+    }
 }
 
 /// The launches that may signal or wait: they have a strong access to bytes that other work writes or waits for.
 pub fn candidates(footprints: &Footprints, order: &Order, concurrent: &[bool]) -> Vec<LaunchId> {
+    let early = EarlySteps::new(order);
     let mut words = Vec::new();
     let mut waited_for = Vec::new();
-    for (step, work) in whole_steps(order, concurrent) {
+    for (step, work) in early.wholes(order, concurrent) {
         if let Some(wait) =
             footprints.tables.event(&work.item).filter(|event| event.kind == HostKind::StreamWait)
         {
@@ -90,15 +135,18 @@ pub fn candidates(footprints: &Footprints, order: &Order, concurrent: &[bool]) -
             Class::Read => false,
         })
     };
-    whole_steps(order, concurrent).filter_map(|(_, work)| work.item.launch()).filter(takes_part).collect()
+    early.wholes(order, concurrent).filter_map(|(_, work)| work.item.launch()).filter(takes_part).collect()
 }
+
+/// A stream's wait or the whole of a launch, and the signals that it is linked to.
+type Waiter = (StepId, Vec<Side>);
 
 pub struct Flags<'a> {
     order: &'a Order,
     clocks: &'a Clocks,
     handovers: &'a Handovers,
-    /// For each chain, its waiters in order, each with the signals that it is linked to.
-    waiters: Vec<Vec<(StepId, Vec<StepId>)>>,
+    /// For each chain, its waiters in order.
+    waiters: Vec<Vec<Waiter>>,
     /// The step that stands for all of each waiting launch.
     waiting_launches: FxHashMap<LaunchId, StepId>,
 }
@@ -112,7 +160,7 @@ impl<'a> Flags<'a> {
         handovers: &'a Handovers,
     ) -> Self {
         let mut by_word = BTreeMap::<Span, Vec<StepId>>::new();
-        let mut links = BTreeMap::<StepId, Vec<StepId>>::new();
+        let mut links = BTreeMap::<StepId, Vec<Side>>::new();
         let mut waiting_launches = FxHashMap::default();
         for (step, work) in order.ids().zip(&order.steps) {
             if work.part == Part::Wait {
@@ -134,15 +182,18 @@ impl<'a> Flags<'a> {
             }
         }
         let words: ByteSet = by_word.keys().copied().collect();
-        let signals: Vec<Signal> = whole_steps(order, concurrent)
+        let early = EarlySteps::new(order);
+        let mut signals: Vec<Signal> = early
+            .wholes(order, concurrent)
             .filter(|_| !words.is_empty())
-            .flat_map(|(step, work)| signals_of(footprints, step, work))
+            .flat_map(|(step, _)| early.signals(footprints, order, step))
             .filter(|signal| words.overlaps(signal.bytes))
             .collect();
+        signals.sort_by_key(|signal| signal.write.step);
         for (word, mut waiters) in by_word {
             waiters.dedup();
             let signals: Vec<&Signal> = signals.iter().filter(|signal| signal.bytes.overlaps(word)).collect();
-            link(footprints, order, clocks, &waiters, &signals, &mut links);
+            link(footprints, order, clocks, &early, &waiters, &signals, &mut links);
         }
         let mut waiters = vec![Vec::new(); clocks.chains];
         for (waiter, signals) in links {
@@ -166,11 +217,19 @@ impl<'a> Flags<'a> {
     }
 
     /// The waiters that happen before `second` or are it, and that do not happen before `first`. The latest come first.
-    fn waiters_between(&self, first: StepId, second: StepId) -> impl Iterator<Item = &(StepId, Vec<StepId>)> {
+    fn waiters_between(&self, first: StepId, second: StepId) -> impl Iterator<Item = &Waiter> {
         self.waiters.iter().flat_map(move |chain| {
             let known = |step| chain.partition_point(|waiter| self.clocks.precedes(waiter.0, step));
             chain[known(first).min(known(second))..known(second)].iter().rev()
         })
+    }
+
+    /// The launch of an early part, if it is a waiter. Its step is that of its whole, which comes after the part.
+    fn own_waiter(&self, part: StepId) -> Option<&Waiter> {
+        let whole = *self.waiting_launches.get(&self.order.step(part).item.launch()?)?;
+        let chain = &self.waiters[self.clocks.chain(whole)];
+        let index = chain.binary_search_by_key(&whole, |waiter| waiter.0).ok()?;
+        (whole != part).then_some(&chain[index])
     }
 
     /// Whether `side` is an instruction of this step's launch, and if so which.
@@ -190,28 +249,28 @@ impl<'a> Flags<'a> {
     }
 
     /// Searches backwards from `second` through the waiters before it, for a signal that has released `first`.
-    fn leads(&self, first: Side, second: Side) -> bool {
-        let own =
-            self.order.step(second.step).item.launch().and_then(|launch| self.waiting_launches.get(&launch));
-        let mut todo = vec![own.copied().unwrap_or(second.step)];
+    pub fn leads(&self, first: Side, second: Side) -> bool {
+        let mut todo = vec![second];
         let mut seen = FxHashSet::default();
-        while let Some(step) = todo.pop() {
-            for (waiter, signals) in self.waiters_between(first.step, step) {
-                if let Some((Some(handover), site)) = self.within(second, *waiter) {
+        while let Some(reached) = todo.pop() {
+            let waiters = self.waiters_between(first.step, reached.step).chain(self.own_waiter(reached.step));
+            for (waiter, signals) in waiters {
+                if let Some((Some(handover), site)) = self.within(reached, *waiter) {
                     // A copy that sets a flag does not race with the reads that wait for it.
-                    let polls = site.is_some_and(|site| handover.acquires.contains(&site));
-                    if polls && first.source == Source::Call && signals.contains(&first.step) {
+                    let polls =
+                        reached == second && site.is_some_and(|site| handover.acquires.contains(&site));
+                    if polls && first.source == Source::Call && signals.contains(&first) {
                         return true;
                     } else if site.is_none_or(|site| handover.unacquired.contains(&site)) {
                         continue;
                     }
                 }
                 for &signal in signals.iter().filter(|&&signal| seen.insert(signal)) {
-                    if self.is_released_by(first, signal) {
+                    if self.is_released_by(first, signal.step) {
                         return true;
                     }
                     // A signal that comes after `second` cannot have ended a wait before it.
-                    if !self.clocks.precedes(second.step, signal) {
+                    if !self.clocks.precedes(second.step, signal.step) {
                         todo.push(signal);
                     }
                 }
@@ -226,25 +285,29 @@ fn link(
     footprints: &Footprints,
     order: &Order,
     clocks: &Clocks,
+    early: &EarlySteps,
     waiters: &[StepId],
     signals: &[&Signal],
-    links: &mut BTreeMap<StepId, Vec<StepId>>,
+    links: &mut BTreeMap<StepId, Vec<Side>>,
 ) {
     // For each stream, how many of the signals its earlier waits have used up.
     let mut used = FxHashMap::<u64, usize>::default();
     for (index, &waiter) in waiters.iter().enumerate() {
         let item = &order.step(waiter).item;
         let wait = footprints.tables.event(item);
+        let start = early.parts(waiter, order.step(waiter)).next().unwrap_or(waiter);
         let can_end = |signal: &&&Signal| {
             let is_seen = match (wait, signal.value) {
                 (Some(wait), Some(value)) => satisfies(value, wait),
                 (Some(_), None) => true,
                 (None, _) => signal.is_strong,
             };
-            is_seen && !clocks.precedes(waiter, signal.step) && !clocks.precedes(signal.step, waiter)
+            let sent = signal.write.step;
+            let is_own = order.step(sent).position == order.step(waiter).position;
+            is_seen && !is_own && !clocks.precedes(waiter, sent) && !clocks.precedes(sent, start)
         };
         let next = waiters[index + 1..].iter().find(|&&next| order.step(next).item.stream == item.stream);
-        let before = |step: StepId| signals.partition_point(|signal| signal.step < step);
+        let before = |step: StepId| signals.partition_point(|signal| signal.write.step < step);
         let used = used.entry(item.stream).or_default();
         let fresh = *used..before(waiter).max(*used);
         // The last wait has no later one to leave the signals after it to.
@@ -253,13 +316,15 @@ fn link(
             Some(_) if signals[fresh.clone()].iter().any(|signal| can_end(&signal)) => fresh.end,
             Some(&next) => before(next).max(*used),
         };
-        let mut latest = BTreeMap::new();
-        latest.extend(
-            signals[*used..end].iter().filter(can_end).map(|signal| (clocks.chain(signal.step), signal.step)),
-        );
+        let mut latest = BTreeMap::<usize, Vec<Side>>::new();
+        for signal in signals[*used..end].iter().filter(can_end) {
+            let writes = latest.entry(clocks.chain(signal.write.step)).or_default();
+            writes.retain(|earlier| earlier.step == signal.write.step);
+            writes.push(signal.write);
+        }
         if !latest.is_empty() {
-            links.entry(waiter).or_default().extend(latest.into_values());
-        } else if wait.is_some() && signals.iter().any(|signal| clocks.precedes(signal.step, waiter)) {
+            links.entry(waiter).or_default().extend(latest.into_values().flatten());
+        } else if wait.is_some() && signals.iter().any(|signal| clocks.precedes(signal.write.step, waiter)) {
             // What ends the wait is before it anyway, so it is no wait for something unseen.
             links.remove(&waiter);
         }

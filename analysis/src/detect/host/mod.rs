@@ -4,10 +4,10 @@
 //! launches worth a closer look; then for the bytes that it really touched. What only an assumption orders is counted from
 //! the first kind of sweep alone, so that it costs no second reading of the events. That count can be too high.
 //!
-//! It misses a race whose earlier use hides behind a later use of the same byte that a flag orders. It can report too much
-//! where a kernel touches only a part of a texture or of a `__constant__` variable.
+//! It can report too much where a kernel touches only a part of a texture or of a `__constant__` variable.
 
 mod flags;
+mod hidden;
 mod sweep;
 mod uses;
 
@@ -18,6 +18,7 @@ pub use uses::{Footprints, Source};
 use warptrace_schema::HostKind;
 
 use self::flags::Flags;
+use self::hidden::HiddenUses;
 use self::sweep::Marks;
 use crate::detect::questions::{Details, Questions};
 use crate::order::Caveats;
@@ -103,6 +104,7 @@ impl<'a> Detector<'a> {
     pub fn races(
         &self,
         mut conflicts: Vec<Conflict>,
+        details: &Details,
         handovers: &Handovers,
         caveats: &mut Caveats,
     ) -> Vec<Conflict> {
@@ -112,6 +114,9 @@ impl<'a> Detector<'a> {
         }
         let concurrent = sweep::concurrent(&self.order, &self.clocks);
         let flags = Flags::new(self.footprints, &self.order, &self.clocks, &concurrent, handovers);
+        if self.assumptions.contains(&assumptions::FLAG_BETWEEN_LAUNCHES) {
+            conflicts = HiddenUses::new(self, details, &flags).add_to(conflicts);
+        }
         let mut captures = Captures::new(self);
         conflicts.retain(|&conflict| {
             let through = |how| {
