@@ -87,6 +87,15 @@ impl Instruction {
 }
 
 impl Code {
+    /// Whether the wgmma at `offset` stands for a `wgmma.commit_group` alone. It has neither descriptors nor
+    /// accumulators, and reads nothing.
+    pub fn is_bare_commit(&self, offset: u32) -> bool {
+        self.index(offset).map(|at| self.instruction(at)).is_some_and(|instruction| {
+            let has_accumulators = instruction.register(File::General, 16).is_some();
+            instruction.op() == Op::Wgmma && instruction.descriptors().is_none() && !has_accumulators
+        })
+    }
+
     /// The operands of the wgmma at `offset`, or `None` if there is none.
     pub fn wgmma(&self, offset: u32) -> Option<Wgmma> {
         self.tiles(offset, |at, low, rows, transposed| {

@@ -519,10 +519,11 @@ impl<'a> Row<'a> {
             Some(descriptors) => code.wgmma_with(site.row.offset, descriptors),
             None => site.wgmma(code),
         };
+        let reads = flags & flags::SKIPPED == 0 && !code.is_bare_commit(site.row.offset);
         let operand = |address: u64, size: u32, tile: Option<Tile>| {
             let start = self.own_block(address & DESCRIPTOR_START);
             let footprint = tile.map_or(Footprint::Unknown, |tile| Footprint::Tile(tile, start));
-            (size != 0 && flags & flags::SKIPPED == 0).then_some(weak(Space::Shared, Mode::Read, footprint))
+            (reads && size != 0).then_some(weak(Space::Shared, Mode::Read, footprint))
         };
         Async::Wgmma {
             a: operand(address, size, tiles.and_then(|tiles| tiles.a)),

@@ -51,3 +51,4 @@ CASE(counted, for (int k = 0; k < n; k++) {
 })
 CASE(runtime_leading, MULTIPLY(BF16("0, 0"), descriptor(0, n & 0x3ff0, 256, kNone), DENSE + (uint32_t(n) << 16)))
 CASE(base_offset, MULTIPLY(BF16("0, 0"), descriptor(128, 16, 1024, k128) | 1ull << 49, DENSE))
+CASE(committed_twice, MULTIPLY(BF16("0, 0"), DENSE, DENSE); PTX("wgmma.commit_group.sync.aligned;"))

@@ -94,3 +94,10 @@ fn what_cannot_be_recovered_has_no_tile() {
     assert_reads("runtime_leading", 0, None, None);
     assert_reads("sparse", 0, None, None);
 }
+
+#[test]
+fn a_commit_with_no_multiply_before_it_is_a_wgmma_of_its_own() {
+    let kernel = kernel("wgmma", 90, "committed_twice");
+    let are_bare = kernel.find("GMMA").into_iter().map(|offset| kernel.code.is_bare_commit(offset));
+    assert_eq!(are_bare.collect::<Vec<_>>(), [false, true]);
+}
