@@ -139,6 +139,15 @@ fn a_waiter_holds_the_next_phase_back() {
     assert_rules(with_barriers(1).wait(T32, FULL).arrive(T0, FULL, 0), ["stale-phase-wait"]);
 }
 
+/// Both threads start on the opposite parity, but only the first holds phase 0 back.
+#[test]
+fn an_idle_waiter_is_lapped_and_has_no_wrong_parity() {
+    let first = with_barriers(1).wait(T0, FULL);
+    let site = first.rows.last().unwrap().site;
+    let both = first.wait(T32, FULL).but(|row| row.site = site);
+    assert_rules(both.arrive(T0, FULL, 0), ["phase-overrun"]);
+}
+
 #[test]
 fn an_mbarrier_is_used_between_its_init_and_its_invalidation() {
     let invalidated =

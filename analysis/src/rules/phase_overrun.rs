@@ -34,15 +34,15 @@ rule! {
 const HELP: &str = "have the waiters arrive on a second barrier, and wait for that before arriving again";
 
 pub(crate) fn diagnostic((site, who): (SiteId, Who), next: &PhaseFacts) -> Diagnostic {
-    let number = next.number;
-    Diagnostic::new(
-        format!("phase {number} can complete before this wait has seen phase {}", number.saturating_sub(1)),
-        HELP,
-    )
-    .mark(site, format!("{who} waits here"))
-    .by(who)
-    .mark_each(next.arrivers.iter().copied(), "nothing holds these arrivals back")
-    .about(next)
+    let message = match next.number {
+        0 => "phase 0 can complete before this wait has passed, which then blocks".into(),
+        number => format!("phase {number} can complete before this wait has seen phase {}", number - 1),
+    };
+    Diagnostic::new(message, format!("{HELP}; or let threads that have nothing to do skip the wait"))
+        .mark(site, format!("{who} waits here"))
+        .by(who)
+        .mark_each(next.arrivers.iter().copied(), "nothing holds these arrivals back")
+        .about(next)
 }
 
 pub(crate) fn early_arrival((site, who): (SiteId, Who), last: &PhaseFacts) -> Diagnostic {

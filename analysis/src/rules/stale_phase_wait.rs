@@ -31,16 +31,19 @@ rule! {
 }
 
 pub(crate) fn diagnostic((site, who): (SiteId, Who), next: &PhaseFacts) -> Diagnostic {
-    let passed = match next.number {
-        0 => "before any phase is complete".into(),
-        number => format!("on phase {} again", number - 1),
+    let (passed, help) = match next.number {
+        0 => (
+            "before any phase is complete".into(),
+            "wait with parity 0; or, if it is meant to pass at once, keep phase 0 from completing until it has",
+        ),
+        number => (
+            format!("on phase {} again", number - 1),
+            "flip the parity once for each phase, and keep it in step with the other side",
+        ),
     };
-    Diagnostic::new(
-        format!("this wait passes {passed}, and does not wait for phase {}", next.number),
-        "flip the parity once for each phase, and keep it in step with the other side",
-    )
-    .mark(site, format!("{who} waits here"))
-    .by(who)
-    .mark_each(next.arrivers.iter().copied(), &format!("phase {} gets its arrivals here", next.number))
-    .about(next)
+    Diagnostic::new(format!("this wait passes {passed}, and does not wait for phase {}", next.number), help)
+        .mark(site, format!("{who} waits here"))
+        .by(who)
+        .mark_each(next.arrivers.iter().copied(), &format!("phase {} gets its arrivals here", next.number))
+        .about(next)
 }

@@ -224,13 +224,17 @@ impl Case<'_, '_> {
     fn judge_waits(&mut self, phase: &Phase) {
         let Self { threads, barrier, reporter, .. } = *self;
         let can_complete = phase.observed || phase.delivered >= phase.expected;
-        let lapped = phase.passed.iter().find(|wait| !threads.has_run(&phase.clock.order, wait.by.epoch()));
-        let Some(&Passed { by, is_stale }) = lapped else { return };
+        let is_in_time = |wait: &Passed| threads.has_run(&phase.clock.order, wait.by.epoch());
+        let Some(&Passed { by, is_stale }) = phase.passed.iter().find(|wait| !is_in_time(wait)) else {
+            return;
+        };
         if !can_complete || self.is_excused(phase, by.site) {
             return;
         }
         let facts = || PhaseFacts::of(barrier, phase);
-        if is_stale {
+        // If the phase does wait for another thread that passed at the same instruction, the parity is as it is meant to be.
+        let is_meant = phase.passed.iter().any(|wait| wait.by.site == by.site && is_in_time(wait));
+        if is_stale && !is_meant {
             self.suspect(Cause::Stale, &stale_phase_wait::RULE, [by.site; 2], || {
                 stale_phase_wait::diagnostic(reporter.user(by), &facts())
             });
