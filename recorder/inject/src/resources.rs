@@ -88,7 +88,7 @@ impl Library {
             dst_stream: copy.dst_stream,
             ..Memcpy::default()
         };
-        if let Some(graph) = &thread.graph {
+        if let Some(graph) = &mut thread.graph {
             graph.complete_copy(&mut row);
         } else if let Some(call) = thread.driver_call() {
             crate::copies::complete(call, thread.copies, &mut row);

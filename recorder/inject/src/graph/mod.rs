@@ -35,6 +35,8 @@ pub struct GraphLaunch {
     /// The nodes that have been reported, and those of them that have not ended, outermost first.
     reported: Vec<Node>,
     open: Vec<Node>,
+    /// The copying nodes whose callbacks were empty, and whose copies have not followed.
+    empty_copies: Vec<u64>,
 }
 
 impl GraphLaunch {
@@ -47,7 +49,14 @@ impl GraphLaunch {
         self.open.iter().find(|node| node.1 == node_type::CONDITIONAL).map_or(0, |node| node.0)
     }
 
-    pub fn complete_copy(&self, row: &mut Memcpy) {
+    /// The callback of a node that copies to or from the host may be empty. The copy then follows within the node, with
+    /// the callback that it has on a stream.
+    pub fn complete_copy(&mut self, row: &mut Memcpy) {
+        if let Some(&(open, _)) = self.open.last()
+            && self.empty_copies.pop_if(|node| *node == open).is_some()
+        {
+            row.node = open;
+        }
         if row.depth > 1
             && let Some(template) = &self.template
             && let Some(copy) = template.copies.values().find(|copy| copy.is(row))
@@ -153,8 +162,14 @@ impl Library {
         let template =
             self.graphs.lock().unwrap().by_exec.get(&begin.object).and_then(|known| known.template.clone());
         let tag = self.kernels.lock().unwrap().next_tag();
-        thread.graph =
-            Some(GraphLaunch { tag, begin: begin.clone(), template, reported: Vec::new(), open: Vec::new() });
+        thread.graph = Some(GraphLaunch {
+            tag,
+            begin: begin.clone(),
+            template,
+            reported: Vec::new(),
+            open: Vec::new(),
+            empty_copies: Vec::new(),
+        });
     }
 
     pub fn graph_node(&self, thread: &mut Thread, node: u64, kind: u32, work: Work) {
@@ -170,6 +185,7 @@ impl Library {
                 let row = copy.row(&self.arrays.lock().unwrap());
                 self.copy(thread, Memcpy { context, stream, node, is_async: true, ..row });
             }
+            (Work::Memcpy(copy), None) if copy.size == 0 => graph.empty_copies.push(node),
             (Work::Memcpy(copy), None) => self.memcpy(thread, copy, node),
             (Work::Memset(set), _) => self.memset(thread, set, node),
             (Work::Allocation(allocation), _) => {
@@ -184,7 +200,16 @@ impl Library {
 
     /// Called when a driver call returns, which ends the graph launch that it made, if any.
     pub fn graph_end(&self, thread: &mut Thread) {
-        let Some(GraphLaunch { begin, template, reported, .. }) = thread.graph.take() else { return };
+        let Some(GraphLaunch { begin, template, reported, empty_copies, .. }) = thread.graph.take() else {
+            return;
+        };
+        // A row with no addresses makes such a copy unchecked.
+        for node in empty_copies {
+            self.copy(
+                thread,
+                Memcpy { context: begin.context, stream: begin.stream, node, ..Memcpy::default() },
+            );
+        }
         let mut graphs = self.graphs.lock().unwrap();
         let Graphs { by_exec, count, .. } = &mut *graphs;
         let known = by_exec.entry(begin.object).or_default();
