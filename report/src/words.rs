@@ -1,5 +1,7 @@
 //! The phrases that every format shares.
 
+use std::collections::BTreeMap;
+
 use indicatif::HumanCount;
 use warptrace_analysis::{Assumed, Coverage, Finding, Label, Line, Omission, Unchecked, short_name};
 
@@ -166,11 +168,20 @@ pub(crate) fn coverage(outcome: &Outcome) -> Vec<String> {
 
 /// What there is to say of suppressions, a line each.
 pub(crate) fn suppressions(outcome: &Outcome) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut by_reason = BTreeMap::<_, Vec<String>>::new();
     for suppressed in &outcome.suppressed {
-        let Finding { number, rule, .. } = suppressed.item;
-        let origin = if suppressed.built_in { ", built in" } else { "" };
-        lines.push(format!("suppressed: finding {number} ({rule}{origin}): {}", suppressed.reason));
+        let numbers =
+            by_reason.entry((suppressed.built_in, suppressed.item.rule, &suppressed.reason)).or_default();
+        numbers.push(suppressed.item.number.to_string());
+    }
+    let mut lines = Vec::new();
+    for ((built_in, rule, reason), numbers) in by_reason {
+        let noun = if numbers.len() == 1 { "finding" } else { "findings" };
+        let origin = if built_in { ", built in" } else { "" };
+        lines.push(format!(
+            "suppressed: {noun} {} ({rule}{origin}): {reason}",
+            listed(numbers.into_iter(), ", ")
+        ));
     }
     for accepted in &outcome.accepted {
         let place = unchecked_place(&accepted.item);

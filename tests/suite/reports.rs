@@ -109,6 +109,13 @@ fn findings_keep_their_numbers_and_suppressed_ones_are_listed() {
 }
 
 #[test]
+fn findings_that_are_suppressed_for_one_reason_share_a_line() {
+    let toml = "[[suppress]]\nrule = 'stream-race'\nreason = 'known'\n";
+    let (_, output, _) = suppressing("datasets/cases/host_second_cause_on_one_store.bug", toml, &[]);
+    assert!(output.contains("\nsuppressed: findings 1, 2 (stream-race): known\n"), "{output}");
+}
+
+#[test]
 fn a_suppression_does_not_make_an_incomplete_trace_pass() {
     let all = "[[suppress]]\nkernel = '*'\nreason = 'known'";
     assert_eq!(suppressing("datasets/cases/barrier_count_too_high.bug", all, &[]).0, 2);
