@@ -139,6 +139,15 @@ fn a_waiter_holds_the_next_phase_back() {
     assert_rules(with_barriers(1).wait(T32, FULL).arrive(T0, FULL, 0), ["stale-phase-wait"]);
 }
 
+#[test]
+fn a_race_between_warps_is_shown_before_one_between_lanes() {
+    let read = trace().load(W0, A);
+    let site = read.rows.last().unwrap().site;
+    let racy = read.store(T0, A + 4).load(W1, A).but(|row| row.site = site);
+    let report = racy.report("default", usize::MAX);
+    assert!(report.findings.len() == 1 && report.findings[0].help.contains("__syncthreads"), "{report:#?}");
+}
+
 /// Both threads start on the opposite parity, but only the first holds phase 0 back.
 #[test]
 fn an_idle_waiter_is_lapped_and_has_no_wrong_parity() {

@@ -59,6 +59,8 @@ pub fn group(places: &Places, diagnostics: BTreeMap<DedupKey, Instances>) -> Vec
         members.iter().for_each(|&member| numbers[member] = number);
     }
     let findings = groups.iter().map(|members| {
+        let mut members = members.clone();
+        members.sort_by_key(|&member| all[member].instances.reach);
         let first = members[0];
         let mut builder = Builder::new(places, numbers[first], &all[first]);
         members.iter().for_each(|&member| builder.add(&all[member], &formers[member]));

@@ -74,9 +74,18 @@ impl Origin {
     }
 }
 
+/// Whom an instance involves, widest first. What cures a race between warps cures that between lanes too, so it is the one
+/// to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reach {
+    Any,
+    OneWarp,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Instances {
-    /// The earliest, whichever thread came upon it.
+    /// Those of the example, which is the earliest of the widest reach, whichever thread came upon it.
+    pub reach: Reach,
     pub origin: Origin,
     pub example: Diagnostic,
     pub count: u64,
@@ -100,17 +109,29 @@ pub struct Observations {
 impl Observations {
     /// Counts an instance. It is put into words only if it is the earliest so far.
     pub fn add(&mut self, key: DedupKey, origin: Origin, describe: impl FnOnce() -> Diagnostic) {
+        self.add_reaching(key, Reach::Any, origin, describe)
+    }
+
+    /// The same, for an instance that gives way to any of a wider reach.
+    pub fn add_reaching(
+        &mut self,
+        key: DedupKey,
+        reach: Reach,
+        origin: Origin,
+        describe: impl FnOnce() -> Diagnostic,
+    ) {
         match self.diagnostics.entry(key) {
             Entry::Vacant(slot) => {
                 let clusters = u64::from(matches!(origin, Origin::Cluster { .. }));
                 let launches = origin.launch().into_iter().collect();
-                slot.insert(Instances { origin, example: describe(), count: 1, clusters, launches });
+                slot.insert(Instances { reach, origin, example: describe(), count: 1, clusters, launches });
             }
             Entry::Occupied(slot) => {
                 let known = slot.into_mut();
                 known.count += 1;
                 known.launches.extend(origin.launch());
-                if origin < known.origin {
+                if (reach, origin) < (known.reach, known.origin) {
+                    known.reach = reach;
                     known.origin = origin;
                     known.example = describe();
                 }
@@ -153,7 +174,8 @@ impl Observations {
         known.count += new.count;
         known.clusters += new.clusters;
         known.launches.extend(new.launches);
-        if new.origin < known.origin {
+        if (new.reach, new.origin) < (known.reach, known.origin) {
+            known.reach = new.reach;
             known.origin = new.origin;
             known.example = new.example;
         }

@@ -2,6 +2,7 @@
 
 use warptrace_schema::Launch;
 
+use super::observations::Reach;
 use super::*;
 use crate::detect::race::{BrokenFlag, Gap, Lack, Race, Side};
 use crate::order::sync::commit_groups::Unfinished;
@@ -17,9 +18,11 @@ pub fn report(race: &Race, launch: &Launch, origin: Origin, observations: &mut O
             Who::new(Geometry::new(launch, side.cluster), side.access.issuer, side.lanes),
         )
     };
+    let warp_of = |side: Side| (side.cluster, side.access.issuer);
+    let reach = if warp_of(race.first) == warp_of(race.second) { Reach::OneWarp } else { Reach::Any };
     let mut add = |rule, describe: &dyn Fn() -> Diagnostic| {
         let key = DedupKey::new(rule, race.first.access.site, race.second.access.site);
-        observations.add(key, origin, || describe().at(race.address));
+        observations.add_reaching(key, reach, origin, || describe().at(race.address));
     };
     let plain_rule =
         if race.address.space == Space::Shared { &shared_race::RULE } else { &global_race::RULE };
