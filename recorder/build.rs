@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
-    for watched in ["inject", "wire", "../schema/src", "../analysis/sass/src", "../Cargo.toml"] {
+    for watched in ["guard", "inject", "wire", "../schema/src", "../analysis/sass/src", "../Cargo.toml"] {
         println!("cargo::rerun-if-changed={watched}");
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());

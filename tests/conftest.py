@@ -5,6 +5,9 @@ import subprocess
 
 import pytest
 
+# Those are inputs to the tests in gpu.
+collect_ignore = ["programs"]
+
 
 class Warptrace:
     """The command that WARPTRACE names."""

@@ -14,7 +14,13 @@ PYTHONS = [sys.executable, *filter(None, os.environ.get("WARPTRACE_TEST_PYTHONS"
 LIBRARY = """
 mod libc {
     pub const RTLD_DEFAULT: *mut u8 = std::ptr::null_mut();
-    unsafe extern "C" { pub fn dlsym(handle: *mut u8, name: *const std::ffi::c_char) -> *mut u8; }
+    #[repr(C)]
+    pub struct iovec { pub iov_base: *mut u8, pub iov_len: usize }
+    unsafe extern "C" {
+        pub fn dlsym(handle: *mut u8, name: *const std::ffi::c_char) -> *mut u8;
+        pub fn getpid() -> i32;
+        pub fn process_vm_readv(pid: i32, to: &iovec, tos: u64, from: &iovec, froms: u64, flags: u64) -> isize;
+    }
 }
 mod python { use crate::libc; SOURCE }
 
@@ -26,6 +32,16 @@ extern "C" fn frames() -> *const std::ffi::c_char {
     let lines = positions.into_iter().filter_map(|position| unsafe { python.describe(position) });
     let text: String = lines.map(|(file, name, line)| format!("{file}:{name}:{line}\\n")).collect();
     std::ffi::CString::new(text).unwrap().into_raw()
+}
+
+static WAITER: std::sync::OnceLock<python::ThreadState> = std::sync::OnceLock::new();
+
+/// Whether another thread sees the one that made the first call in the function `waits`.
+#[unsafe(no_mangle)]
+extern "C" fn is_waiting() -> i32 {
+    let python = python::Interpreter::get().unwrap();
+    let waiter = *WAITER.get_or_init(|| python.this_thread().unwrap());
+    std::thread::spawn(move || python.is_in(waiter, "waits")).join().unwrap().into()
 }
 """
 
@@ -48,6 +64,11 @@ class Größe:
 
     def __add__(self, other):
         return self.count + next(map(lambda _: compare(), [other]))
+
+def waits():
+    return ctypes.CDLL(sys.argv[1]).is_waiting()
+
+assert (waits(), ctypes.CDLL(sys.argv[1]).is_waiting()) == (1, 0)
 
 with ThreadPoolExecutor(4) as pool:
     print(sum(pool.map(lambda _: Größe() + 0, range(100))) + compare())

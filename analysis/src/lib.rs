@@ -47,7 +47,7 @@ pub use crate::order::sync::mbarrier::Role as BarrierRole;
 pub use crate::report::*;
 pub use crate::rules::{Family, Rule, RuleSet, Severity};
 pub use crate::shortcuts::{Shortcut, ShortcutSet};
-pub use crate::trace::{UncheckedKind, activity, host as tables, short_name};
+pub use crate::trace::{UncheckedKind, activity, host as tables, short_name, telling_name};
 
 /// What to look for.
 #[derive(Debug, Default)]

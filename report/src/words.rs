@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indicatif::HumanCount;
-use warptrace_analysis::{Assumed, Coverage, Finding, Label, Line, Omission, Unchecked, short_name};
+use warptrace_analysis::{Assumed, Coverage, Finding, Label, Line, Omission, Unchecked, telling_name};
 
 use crate::Outcome;
 
@@ -48,7 +48,7 @@ pub(crate) fn shown<'a>(label: &'a Label, all: &[Label]) -> &'a Line {
 /// A line of a label's chain, or its offset if it has no lines.
 pub(crate) fn place(label: &Label, line: &Line) -> String {
     harmless(&match line.line {
-        0 => format!("{}+{:#x}", short_name(&label.function), label.offset),
+        0 => format!("{}+{:#x}", telling_name(&label.function), label.offset),
         number => format!("{}:{number}", line.file),
     })
 }
@@ -76,7 +76,7 @@ pub(crate) fn pairs(finding: &Finding, positions: &[usize]) -> String {
 pub fn whereabouts(finding: &Finding) -> String {
     let main = finding.sites.first().filter(|label| label.line.line != 0);
     let line = main.and_then(|label| Some(brief_place(label, label.chain().last()?)));
-    let parts: Vec<String> = line.into_iter().chain(finding.kernel.as_deref().map(short_name)).collect();
+    let parts: Vec<String> = line.into_iter().chain(finding.kernel.as_deref().map(telling_name)).collect();
     if parts.is_empty() { "the host".into() } else { parts.join(" in ") }
 }
 
@@ -87,7 +87,7 @@ pub fn headline(finding: &Finding) -> String {
 
 /// Where a finding first happened, with its kernel's name in short.
 pub(crate) fn launch(finding: &Finding) -> Option<String> {
-    Some(format!("in {}, launch {}", harmless(&short_name(finding.kernel.as_ref()?)), finding.launch?))
+    Some(format!("in {}, launch {}", harmless(&telling_name(finding.kernel.as_ref()?)), finding.launch?))
 }
 
 /// Its number, how often it happened, and its fingerprint.
@@ -120,7 +120,7 @@ pub(crate) fn notes(finding: &Finding) -> Vec<String> {
 /// Where something was not checked, and how often: "gemm.cu:47 in gemm: 12 times".
 pub fn unchecked_place(unchecked: &Unchecked) -> String {
     let site = unchecked.site.iter().map(|label| place(label, shown(label, &[])));
-    let parts: Vec<String> = site.chain(unchecked.kernel.as_deref().map(short_name)).collect();
+    let parts: Vec<String> = site.chain(unchecked.kernel.as_deref().map(telling_name)).collect();
     let whereabouts = if parts.is_empty() { "the host".into() } else { parts.join(" in ") };
     format!("{whereabouts}: {}", counted(unchecked.count, "time", "times"))
 }

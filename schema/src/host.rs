@@ -31,6 +31,9 @@ table! {
     }
 }
 
+/// The function of a made-up frame, which comes before the Python frames of a call that PyTorch's backward pass has made.
+pub const BACKWARD_PASS: &str = "<backward pass>";
+
 table! {
     /// The parameters of the driver calls that shape memory and ordering.
     ApiParam in "api_params" {

@@ -127,6 +127,16 @@ named! {
         DriverMessage = "driver_message",
         /// The `size` pinned bytes at `address` differ from what they were at the upload whose `seq` is `value`, and the host has not waited for anything since.
         SourceChanged = "source_changed",
+        /// The thread `value` reads `size` bytes at `address`, which work that the host has not waited for may be writing. Of an instruction's bytes only the first is known.
+        CpuRead = "cpu_read",
+        /// The thread `value` writes `size` bytes at `address`, which such work may be using.
+        CpuWrite = "cpu_write",
+        /// Not all of the CPU's accesses to the memory of such work are seen from here on. Each stack has one such row at most.
+        CpuUnwatched = "cpu_unwatched",
+        /// The thread `value` lets the freed suballocation of `size` bytes at `address` be handed out again, to work on its stream.
+        Recycle = "recycle",
+        /// The program has a pool whose suballocations cannot be recorded, for the reason in `text`.
+        PoolUnseen = "pool_unseen",
     }
 }
 

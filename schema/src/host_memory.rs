@@ -129,6 +129,10 @@ named! {
         Module = "module",
         /// The driver's own.
         Driver = "driver",
+        /// Bytes of other allocations that a pool of the program's hands out in parts. Part of an arena can be freed.
+        Arena = "arena",
+        /// Such a part, like the storage of a tensor. Its stream is the one that may get its bytes next.
+        Suballocation = "suballocation",
     }
 }
 
@@ -169,6 +173,14 @@ table! {
         backing: u64 as Added,
         /// Where in that memory the mapping starts. Older traces lack this column.
         backing_offset: u64 as Added,
+    }
+}
+
+impl Allocation {
+    /// Whether it is managed memory, or a module's `__managed__` variable.
+    pub fn is_managed(&self) -> bool {
+        const MANAGED: u32 = 2;
+        self.memory == Memory::Managed || (self.memory == Memory::Module && self.flags & MANAGED != 0)
     }
 }
 

@@ -257,6 +257,20 @@ fn a_baseline_fails_only_on_new_findings_in_every_format() {
 fn long_template_names_are_shortened() {
     let name = "void cutlass::Kernel<cutlass::gemm::Gemm<float, cute::tuple<cute::C<128>, int>>>(Gemm<float>::Params)";
     assert_eq!(warptrace_analysis::short_name(name), "cutlass::Kernel");
+    let siblings = [
+        (name, "cutlass::Kernel<Gemm>"),
+        (
+            "void at::each<4, at::Unary<c10::Half, at::MulFunctor<float>>, std::array<char*, 2>>(int)",
+            "at::each<MulFunctor>",
+        ),
+        (
+            "void each<(Kind)1, at::sqrt_cuda(at::Iterator&)::{lambda()#2}::operator()() const::{lambda(float)#1}>()",
+            "each<sqrt_cuda>",
+        ),
+        ("void scale<unsigned int, float const*, __nv_bfloat16, true>(Params<Tile>)", "scale"),
+        ("plain(Params<Tile>)", "plain"),
+    ];
+    siblings.into_iter().for_each(|(name, told)| assert_eq!(warptrace_analysis::telling_name(name), told));
     assert!(run(&["analyze", RACY, "--format", "json"]).1.contains("reverse<true>"));
     assert!(run(&["analyze", RACY, "--format", "html"]).1.contains(">in reverse, launch 0<"));
 }

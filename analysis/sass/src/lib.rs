@@ -91,6 +91,14 @@ impl Code {
         })
     }
 
+    /// Whether it is an atomic exchange that hands no value back, and so ignores what it replaces.
+    pub fn only_overwrites(&self, offset: u32) -> bool {
+        const EXCHANGE: u32 = 8;
+        let instruction = self.index(offset).map(|at| self.instruction(at));
+        instruction.is_some_and(|it| matches!(it.operation(), 0x18a | 0x1a8) && it.field(87, 4) == EXCHANGE)
+            && self.drops_result(offset)
+    }
+
     /// Whether the instruction at `offset` is a bulk or tensor load that takes a mask of the blocks to deliver to.
     pub fn multicasts(&self, offset: u32) -> bool {
         let instruction = self.index(offset).map(|at| self.instruction(at));

@@ -17,6 +17,11 @@ const LAST_ARITHMETIC: u32 = 0x113;
 pub struct LoadedParams(Vec<Range<usize>>);
 
 impl LoadedParams {
+    /// Whether the code picks among them at run time.
+    pub fn is_indexed(&self) -> bool {
+        self.0.iter().any(|loaded| loaded.end > u32::MAX as usize)
+    }
+
     /// Sets all other bytes to zero.
     pub fn clear_the_rest(&self, params: &mut [u8]) {
         let length = params.len();

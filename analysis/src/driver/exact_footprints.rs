@@ -99,7 +99,10 @@ impl Pass for Inspector<'_> {
                     && let Some(touched) = &mut touched
                 {
                     // An atomic reads first. What a bulk reduction adds to is not followed.
-                    if operand.mode == Mode::Read || (operand.mode == Mode::Update && row.is_plain_access()) {
+                    let is_atomic = operand.mode == Mode::Update && row.is_plain_access();
+                    if operand.mode == Mode::Read
+                        || (is_atomic && !chunk.program.site(row.site()).only_overwrites)
+                    {
                         let spans = draft.spans.entry((row.site(), Subset::FirstReads)).or_default();
                         footprint.spans(file, |span| touched.read(rows.warp, span, |part| push(spans, part)));
                     } else {

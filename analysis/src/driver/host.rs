@@ -11,7 +11,7 @@ use crate::detect::questions::{Details, Questions};
 use crate::detect::summary::Summaries;
 use crate::order::host::handover::{HandoverFinder, Handovers};
 use crate::order::host::order;
-use crate::rules::host::{api, initial, memory, races, uploads};
+use crate::rules::host::{api, initial, memory, overruns, races, uploads};
 use crate::rules::{
     Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race, tensor_maps,
     uninitialised_global_read, use_after_free,
@@ -66,8 +66,13 @@ impl Timeline {
         }
 
         memory::count_unchecked_transfers(&footprints, calls, observations);
+        if wants_unwritten || wants(&[&out_of_bounds::RULE, &use_after_free::RULE, &free_while_in_use::RULE])
+        {
+            memory::count_unseen_pools(&footprints, observations);
+        }
+        let mut suspects = Vec::new();
         if wants(&[&out_of_bounds::RULE, &use_after_free::RULE]) {
-            memory::check_bounds(&footprints, calls, &mut questions, observations);
+            suspects = memory::check_bounds(&footprints, calls, assumptions, &mut questions, observations);
         }
         if wants_races {
             detectors.iter().for_each(|detector| detector.ask(&mut questions));
@@ -77,6 +82,7 @@ impl Timeline {
         }
         let details = inspect(&questions, observations)?;
 
+        overruns::check(&footprints, &suspects, &details, observations);
         for detector in &detectors {
             detector.count_unchecked_launches(&mut observations.caveats);
             if wants_races {
@@ -92,6 +98,7 @@ impl Timeline {
         }
         if wants(&[&stream_race::RULE]) {
             uploads::check(&footprints, assumptions, observations);
+            uploads::count_unwatched(tables, assumptions, observations);
         }
         tensor_maps::check_between_launches(tables, lifetimes, observations);
         if wants(&[&leak::RULE]) {

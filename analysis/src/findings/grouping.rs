@@ -6,7 +6,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::Observed;
-use crate::rules::{Family, api_error, read_before_copy_completes, stage_refilled_while_read};
+use crate::rules::{Family, api_error, out_of_bounds, read_before_copy_completes, stage_refilled_while_read};
 use crate::trace::LaunchId;
 
 /// Without lines, the copies of an unrolled loop cannot be told from other code. If one rule would have more findings
@@ -75,10 +75,16 @@ pub fn group(all: &[Observed]) -> Vec<Vec<usize>> {
 pub fn causes(all: &[Observed]) -> Vec<Option<usize>> {
     let mut misused_barriers = FxHashMap::<LaunchId, usize>::default();
     let mut early_reads = FxHashMap::default();
+    let mut overruns = FxHashMap::default();
     let mut fault = None;
     for (index, Observed { key, instances, identity }) in all.iter().enumerate() {
         if key.rule == &read_before_copy_completes::RULE {
             early_reads.entry(identity.lines).or_insert(index);
+        }
+        if key.rule == &out_of_bounds::RULE {
+            for &launch in &instances.launches {
+                overruns.entry((launch, identity.lines[0])).or_insert(index);
+            }
         }
         if key.downstream {
             continue;
@@ -103,6 +109,10 @@ pub fn causes(all: &[Observed]) -> Vec<Option<usize>> {
         } else if key.rule == &stage_refilled_while_read::RULE {
             // A read that races with this turn's copy races with the next one's too.
             early_reads.get(&identity.lines).copied()
+        } else if key.rule != &out_of_bounds::RULE {
+            // An overrun meets whatever lies behind.
+            let launch = instances.origin.launch()?;
+            identity.lines.iter().find_map(|&line| overruns.get(&(launch, line)).copied())
         } else {
             None
         }

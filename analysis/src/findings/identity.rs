@@ -162,6 +162,13 @@ impl<'a> Identities<'a> {
             nvtx: self.shared(&launch.nvtx),
         });
         let mut settings: Vec<Setting> = settings.collect();
+        for [test, nvtx] in &instances.settings {
+            settings.push(Setting {
+                kernel: Arc::default(),
+                test: self.shared(test),
+                nvtx: self.shared(nvtx),
+            });
+        }
         if settings.is_empty() {
             settings.push(Setting::default());
         }

@@ -4,6 +4,7 @@
 //! the source, and [`grouping`] which pairs have one cause. Nothing is dropped: a finding that may follow from another
 //! names that one as its cause.
 
+mod advice;
 pub mod evidence;
 mod finding;
 mod former;
@@ -16,6 +17,7 @@ mod places;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
+use warptrace_schema::BACKWARD_PASS;
 
 use self::evidence::Evidence;
 pub use self::finding::*;
@@ -23,7 +25,7 @@ use self::identity::{Identities, Identity};
 pub use self::pair::{Former, Pair, Setting, Side, Sighting};
 pub use self::places::Places;
 use self::places::file_name;
-use crate::rules::{DedupKey, Instances};
+use crate::rules::{DedupKey, Instances, out_of_bounds};
 use crate::trace::At;
 
 /// A note names this many of the lines from which a host call was reached.
@@ -48,7 +50,7 @@ pub fn group(places: &Places, diagnostics: BTreeMap<DedupKey, Instances>) -> Vec
     let mut all: Vec<Observed> = identified.collect();
     all.sort_by_key(|Observed { key, instances, .. }| {
         let (launch, origin) = instances.origin.rank();
-        (launch, key.downstream, origin, *key)
+        (launch, key.downstream, key.rule != &out_of_bounds::RULE, origin, *key)
     });
 
     let causes = grouping::causes(&all);
@@ -68,6 +70,9 @@ pub fn group(places: &Places, diagnostics: BTreeMap<DedupKey, Instances>) -> Vec
             builder.finding.caused_by =
                 causes[first].map(|cause| numbers[cause]).filter(|&it| it != numbers[first]);
         }
+        if let Some(help) = advice::in_python(places, &all[first]) {
+            builder.finding.help = help.into();
+        }
         builder.finding
     });
     findings.collect()
@@ -86,8 +91,10 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn new(places: &'a Places, number: usize, first: &Observed) -> Self {
-        let Observed { key, instances: Instances { origin, example, .. }, .. } = first;
+        let Observed { key, instances: Instances { origin, example, settings, .. }, .. } = first;
         let launch = origin.launch().map(|launch| places.program.launch(launch));
+        let of_host = || settings.first().map(<[String; 2]>::each_ref);
+        let setting = launch.map(|launch| [&launch.test, &launch.nvtx]).or_else(of_host);
         let unless_empty = |text: &String| if text.is_empty() { None } else { Some(text.clone()) };
         let finding = Finding {
             number,
@@ -98,8 +105,8 @@ impl<'a> Builder<'a> {
             caused_by: None,
             kernel: launch.map(|launch| places.program.kernel_of(launch).name.clone()),
             launch: launch.map(|launch| launch.id),
-            nvtx: launch.and_then(|launch| unless_empty(&launch.nvtx)),
-            test: launch.and_then(|launch| unless_empty(&launch.test)),
+            nvtx: setting.and_then(|[_, nvtx]| unless_empty(nvtx)),
+            test: setting.and_then(|[test, _]| unless_empty(test)),
             tests: Vec::new(),
             sites: Vec::new(),
             pairs: Vec::new(),
@@ -182,13 +189,20 @@ impl<'a> Builder<'a> {
 fn callers(places: &Places, Observed { key, instances, .. }: &Observed) -> Vec<String> {
     let own_stacks =
         key.places.iter().filter_map(|&at| if let At::Stack(stack) = at { Some(stack) } else { None });
+    // A kernel that Python launches says little of where in the script that is.
+    let launch =
+        instances.origin.launch().filter(|_| key.calls == [0, 0]).map(|launch| places.program.launch(launch));
+    let launching = launch.map(|launch| launch.stack).filter(|&stack| places.is_python(stack));
     let mut notes = Vec::new();
-    for stack in key.calls.into_iter().chain(own_stacks) {
+    for stack in key.calls.into_iter().chain(own_stacks).chain(launching) {
         let frames = places.frames(stack).filter(|frame| places.is_users(frame)).take(MAX_NAMED_CALLERS + 1);
         let lines: Vec<String> =
             frames.map(|frame| format!("{}:{}", file_name(&frame.file), frame.line)).collect();
         let is_labelled = instances.example.marks.iter().any(|mark| mark.at == At::Stack(stack));
+        let is_backward = places.frames(stack).any(|frame| frame.function == BACKWARD_PASS);
         let note = match lines.split_first() {
+            None if is_backward => "this is in a backward pass".into(),
+            Some(_) if is_backward => format!("this is in the backward pass of {}", lines.join(", from ")),
             Some((call, outer @ [_, ..])) if is_labelled => {
                 format!("{call} is called from {}", outer.join(", from "))
             }

@@ -82,6 +82,12 @@ impl<'a> Places<'a> {
             .filter(|frame| !SYSTEM_OBJECTS.iter().any(|name| file_name(&frame.object).starts_with(name)))
     }
 
+    /// Whether Python made a call. Its frames lie in no object.
+    pub fn is_python(&self, stack: u32) -> bool {
+        self.frames(stack)
+            .any(|frame| frame.object.is_empty() && (frame.file.ends_with(".py") || frame.line == 0))
+    }
+
     fn is_quoted(&self, frame: &Frame) -> bool {
         frame.line != 0 && self.texts.contains_key(&(frame.file.clone(), frame.line))
     }

@@ -2,6 +2,7 @@
 
 use super::host::memory::report_stray;
 use super::{DedupKey, Observations, Who, out_of_bounds, use_after_free};
+use crate::order::assumptions::PADDING_IS_IGNORED;
 use crate::trace::bytes::Span;
 use crate::trace::heap::{Heap, Verdict};
 use crate::trace::host::Neighbourhood;
@@ -53,7 +54,10 @@ pub fn check(stray: Stray, around: &Neighbourhood, heap: &Heap, observations: &m
     // Without a ticket, an access is known only to lie within its launch.
     let now = (LaunchId::of(launch), stray.row.recorded_ticket().unwrap_or(u64::MAX));
     let mut is_unknown = false;
-    for bytes in stray.parts(around) {
+    let (padding, parts): (Vec<_>, Vec<_>) =
+        stray.parts(around).into_iter().partition(|&bytes| around.is_allowed_padding(bytes));
+    observations.caveats.assumed(&PADDING_IS_IGNORED, site, (!padding.is_empty()).into());
+    for bytes in parts {
         let actor = || {
             let who = stray.who(bytes);
             (format!("{} by {who}", if stray.operand.writes() { "written" } else { "read" }), Some(who))
@@ -78,7 +82,11 @@ pub fn check(stray: Stray, around: &Neighbourhood, heap: &Heap, observations: &m
                     out_of_bounds::global(site, actor(), bytes, Some((block.span, block.made.into())))
                 });
             }
-            Verdict::Elsewhere if report_stray(around, site, origin, bytes, actor, observations) => return,
+            Verdict::Elsewhere
+                if report_stray(around, site, origin, bytes, actor, observations).is_some() =>
+            {
+                return;
+            }
             Verdict::Elsewhere => is_unknown = true,
         }
     }

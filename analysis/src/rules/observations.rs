@@ -92,6 +92,8 @@ pub struct Instances {
     pub clusters: u64,
     /// Every launch in which it happened.
     pub launches: BTreeSet<LaunchId>,
+    /// The test and the NVTX ranges of each instance that has no launch.
+    pub settings: BTreeSet<[String; 2]>,
 }
 
 /// All that an analysis, or a part of one, has found. Merging is commutative.
@@ -124,7 +126,16 @@ impl Observations {
             Entry::Vacant(slot) => {
                 let clusters = u64::from(matches!(origin, Origin::Cluster { .. }));
                 let launches = origin.launch().into_iter().collect();
-                slot.insert(Instances { reach, origin, example: describe(), count: 1, clusters, launches });
+                let settings = BTreeSet::new();
+                slot.insert(Instances {
+                    reach,
+                    origin,
+                    example: describe(),
+                    count: 1,
+                    clusters,
+                    launches,
+                    settings,
+                });
             }
             Entry::Occupied(slot) => {
                 let known = slot.into_mut();
@@ -137,6 +148,11 @@ impl Observations {
                 }
             }
         }
+    }
+
+    /// Says in which test and NVTX ranges an instance without a launch was, once it has been added.
+    pub fn note_setting(&mut self, key: DedupKey, setting: [&str; 2]) {
+        self.diagnostics.entry(key).and_modify(|known| _ = known.settings.insert(setting.map(String::from)));
     }
 
     /// Adds all that is no diagnostic.
@@ -174,6 +190,7 @@ impl Observations {
         known.count += new.count;
         known.clusters += new.clusters;
         known.launches.extend(new.launches);
+        known.settings.extend(new.settings);
         if (new.reach, new.origin) < (known.reach, known.origin) {
             known.reach = new.reach;
             known.origin = new.origin;

@@ -8,8 +8,9 @@ use crate::trace::bytes::Span;
 rule! {
     /// An access or a copy lies outside every allocation, or outside its block's shared memory.
     ///
-    /// An overrun into a neighbouring allocation, or within a caching allocator's pool, is not seen. The end of
-    /// shared memory is known only to the next 128 bytes.
+    /// Each tensor of PyTorch's, and each region that a pool names through NVTX, is an allocation. Their overruns are found
+    /// in a live neighbour too, if they run across the boundary. Those of CUDA's own allocations are not. The end of shared
+    /// memory is known only to the next 128 bytes.
     ///
     /// Faulty:
     ///

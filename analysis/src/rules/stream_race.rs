@@ -10,8 +10,8 @@ rule! {
     /// Streams are ordered by events, by the host's waits, and by the legacy default stream unless they are
     /// non-blocking. A graph's nodes are ordered by its edges. A blocking copy from pageable memory can return
     /// before its data has arrived, and a dependent launch is ordered only from its `griddepcontrol.wait` on.
-    /// `docs/streams.md` has the whole model. The rule also reports the CPU overwriting the pinned source of an upload
-    /// before its next wait.
+    /// `docs/streams.md` has the whole model. One of the two can be the CPU itself, which uses pinned or managed
+    /// memory before it has waited for the work on it.
     ///
     /// Faulty:
     ///
@@ -137,6 +137,27 @@ pub(crate) fn diagnostic([first, second]: &[Side; 2], bytes: Span, cause: Cause)
     let diagnostic = first.mark(second.mark(Diagnostic::new(message, help))).touching(bytes.start);
     let diagnostic = diagnostic.note(format!("{} bytes at {:#x}, at least", bytes.len(), bytes.start));
     reason.into_iter().fold(diagnostic, Diagnostic::note)
+}
+
+pub(crate) fn with_cpu([work, cpu]: &[Side; 2], bytes: Span) -> Diagnostic {
+    let (does, done) = if cpu.writes { ("writes", "written") } else { ("reads", "read") };
+    let message = format!(
+        "the CPU {does} bytes that {} {}, and has not waited for it",
+        work.what,
+        if work.writes { "writes" } else { "reads" }
+    );
+    let mut help = if work.is_pytorch {
+        format!("call synchronize() on {}, or on an Event recorded after {}, first", work.stream(), work.what)
+    } else {
+        format!("synchronise {}, or an event recorded after {}, first", work.stream(), work.what)
+    };
+    if !work.writes {
+        help += "; or give each use a buffer of its own";
+    }
+    let diagnostic = Diagnostic::new(message, help)
+        .mark(At::Stack(cpu.stack), format!("{done} by the CPU"))
+        .with(|mark| mark.work = Some(cpu.work));
+    work.mark(diagnostic).touching(bytes.start).note(format!("at {:#x}", bytes.start))
 }
 
 /// `noticed` is the call before which the change was seen.

@@ -51,7 +51,7 @@ pub use footprint::{Class, Footprint, Mode, Operand, PerLane, Range, SharedBox};
 pub use geometry::{Geometry, clusters};
 pub use ids::*;
 pub(crate) use names::name_site;
-pub use names::short_name;
+pub use names::{short_name, telling_name};
 pub(crate) use patterns::mix;
 pub use program::{Kernel, Program};
 pub(crate) use site::Strictness;

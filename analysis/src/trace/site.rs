@@ -39,6 +39,8 @@ pub struct Site {
     pub peek: Option<Peek>,
     /// For an atomic: whether it hands no value back.
     pub drops_result: bool,
+    /// For an atomic: whether it ignores what it replaces, as the copy of a tensor map does.
+    pub only_overwrites: bool,
     /// The same for sites with the same source lines, which the compiler has duplicated.
     pub place: u32,
     /// For a wait on commit groups: whether it waits for the writes of bulk stores, and not just for their reads.
@@ -74,6 +76,7 @@ impl Site {
             op,
             peek,
             drops_result: code.drops_result(offset),
+            only_overwrites: code.only_overwrites(offset),
             place,
             awaits_writes: next_op == Some(Op::Acquire),
             fences_global: code.fences_global_proxy(offset),

@@ -46,17 +46,14 @@ impl Library {
 
     pub fn enter(&self, thread: &mut Thread, call: Call) {
         self.run_errands(thread);
-        if thread.id == 0 {
-            // SAFETY: the call has no arguments and cannot fail.
-            thread.id = unsafe { libc::gettid() } as u32;
-        }
         if thread.calls.is_empty() {
+            self.find_pytorch(thread, plain_name(call.name));
             thread.stack = if submits_work(call.name) { self.stack(&mut thread.recent) } else { 0 };
         }
         let seq = self.channel.next_seq();
         self.channel.send(&Message::Enter(ApiCall {
             seq,
-            thread: thread.id,
+            thread: thread.id(),
             parent: thread.calls.last().map_or(0, |parent| parent.seq),
             name: call.name.into(),
             context: call.context,
@@ -106,6 +103,10 @@ impl Library {
             result,
             stack: thread.stack,
         });
+        if depth == 0 {
+            self.start_watches(thread, result == 0);
+        }
+        thread.context = call.context;
         thread.calls.truncate(depth);
         self.run_errands(thread);
     }

@@ -121,6 +121,7 @@ impl Library {
             _ => (kernels.next_tag(), recorded),
         };
         drop(kernels);
+        self.watch_launch(thread, &row);
         self.channel.send(&Message::Launch { launch: row, tag });
 
         let data = self

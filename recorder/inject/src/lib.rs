@@ -6,11 +6,13 @@
 //! is left to the record process.
 
 mod api;
+mod backward;
 mod callback;
 mod capture;
 mod channel;
 mod context;
 mod copies;
+mod cpu;
 mod driver;
 mod effects;
 mod graph;
@@ -18,7 +20,9 @@ mod launch;
 mod nvtx;
 mod origins;
 mod params;
+mod pools;
 mod probes;
+mod progress;
 mod python;
 mod resources;
 mod sanitizer;
@@ -56,6 +60,8 @@ struct Library {
     captures: Mutex<capture::Captures>,
     origins: Mutex<origins::Origins>,
     uploads: Mutex<uploads::Uploads>,
+    cpu: cpu::Watcher,
+    pytorch: pools::pytorch::Allocator,
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
@@ -96,7 +102,10 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
         captures: Default::default(),
         origins: Default::default(),
         uploads: Default::default(),
+        cpu: Default::default(),
+        pytorch: Default::default(),
     });
+    warptrace_guard::observe(cpu::OBSERVER);
     extern "C" fn forked() {
         FORKED.store(true, Relaxed);
         if let Some(library) = LIBRARY.get() {
@@ -119,13 +128,22 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    with_thread(|library, thread| {
+        // SAFETY: these are the Sanitizer's arguments, and the result does not outlive the callback.
+        if let Some(callback) = unsafe { Data::new(data, library.sanitizer.full) }.decode(domain, id) {
+            library.handle(thread, callback);
+        }
+    });
+}
+
+/// Every way into the library leads through this. It does nothing if the library itself is the cause, or is not recording.
+#[inline(always)]
+fn with_thread(work: impl FnOnce(&Library, &mut Thread)) {
     let Some(library) = LIBRARY.get().filter(|_| !FORKED.load(Relaxed)) else { return };
     let handled = catch_unwind(AssertUnwindSafe(|| {
         THREAD.with(|thread| {
-            let Ok(mut thread) = thread.try_borrow_mut() else { return };
-            // SAFETY: these are the Sanitizer's arguments, and the result does not outlive the callback.
-            if let Some(callback) = unsafe { Data::new(data, library.sanitizer.full) }.decode(domain, id) {
-                library.handle(&mut thread, callback);
+            if let Ok(mut thread) = thread.try_borrow_mut() {
+                work(library, &mut thread);
             }
         });
     }));

@@ -47,15 +47,17 @@ fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn this_thread() -> libc::pthread_t {
+pub fn this_thread() -> libc::pthread_t {
     // SAFETY: the call has no arguments and cannot fail.
     unsafe { libc::pthread_self() }
 }
 
-/// The ranges that this thread is in, outermost first.
+/// The ranges that this thread is in, or the thread that it works for, outermost first.
 pub fn path() -> String {
-    let (state, thread) = (state(), this_thread());
-    let own = state.open.iter().filter(|range| range.stack.is_none_or(|stack| stack.0 == thread));
+    let threads = [Some(this_thread()), crate::backward::waiting_thread()];
+    let state = state();
+    let own =
+        state.open.iter().filter(|range| range.stack.is_none_or(|stack| threads.contains(&Some(stack.0))));
     own.map(|range| range.name.as_str()).collect::<Vec<_>>().join("/")
 }
 

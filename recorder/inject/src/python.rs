@@ -87,6 +87,19 @@ pub struct Position {
     instruction: c_int,
 }
 
+/// The address of a `PyThreadState`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ThreadState(usize);
+
+/// Reads bytes that may not be mapped.
+fn try_read<const N: usize>(address: usize) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    let to = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: N };
+    let from = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: N };
+    // SAFETY: the destination is this long, and the kernel checks the source.
+    (unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) } == N as isize).then_some(bytes)
+}
+
 /// # Safety
 /// There must be a `T` at the address.
 unsafe fn read<T>(address: usize) -> T {
@@ -134,17 +147,48 @@ impl Interpreter {
             .as_ref()
     }
 
+    /// This thread's state, if it has run Python.
+    pub fn this_thread(&self) -> Option<ThreadState> {
+        let state = if (self.is_initialised)() == 0 { 0 } else { (self.this_thread)() };
+        (state != 0).then_some(ThreadState(state))
+    }
+
     /// Replaces `positions` with this thread's, innermost first.
     pub fn positions(&self, positions: &mut Vec<Position>) {
         positions.clear();
-        if (self.is_initialised)() == 0 {
-            return;
+        if let Some(thread) = self.this_thread() {
+            // SAFETY: this thread's state and frames do not change during its call.
+            unsafe { self.add_positions(thread, positions) }
         }
+    }
+
+    /// Whether a thread's innermost frame is that of a function with this name, which must be ASCII. The thread may be
+    /// running or gone, so each read is one that can fail.
+    pub fn is_in(&self, thread: ThreadState, function: &str) -> bool {
+        /// A string's characters follow a header of 40 bytes, or of 48 before 3.12.
+        const HEADERS: [usize; 2] = [40, 48];
         let layout = &self.layout;
-        // SAFETY: the layout is this version's, and this thread's state and frames do not change during its call.
+        let follow =
+            |object: usize, offset: &usize| try_read(object.wrapping_add(*offset)).map(usize::from_ne_bytes);
+        let name = || {
+            let frame = layout.innermost.iter().try_fold(thread.0, follow)?;
+            let code = follow(frame, &layout.code)? & !3;
+            try_read::<80>(follow(code, &(layout.file + size_of::<usize>()))?)
+        };
+        name()
+            .is_some_and(|name| HEADERS.iter().any(|&header| name[header..].starts_with(function.as_bytes())))
+    }
+
+    /// Appends a thread's positions, innermost first.
+    ///
+    /// # Safety
+    /// The thread must stay in one call for as long as they are used.
+    pub unsafe fn add_positions(&self, thread: ThreadState, positions: &mut Vec<Position>) {
+        let layout = &self.layout;
+        // SAFETY: the layout is this version's, and the caller promises that the frames stand still.
         unsafe {
             let follow = |object: usize, offset: &usize| if object == 0 { 0 } else { read(object + offset) };
-            let mut frame = layout.innermost.iter().fold((self.this_thread)(), follow);
+            let mut frame = layout.innermost.iter().fold(thread.0, follow);
             while frame != 0 && positions.len() < DEPTH {
                 if layout.owner.is_none_or(|owner| read::<u8>(frame + owner) < OWNED_BY_INTERPRETER) {
                     // From 3.14 on, the low bits of a reference are a tag.
@@ -166,7 +210,7 @@ impl Interpreter {
     /// The file, function and line of a position. The interpreter's trampolines have no line, and give nothing.
     ///
     /// # Safety
-    /// It must be one of this thread's, from the call that it is still in.
+    /// Its thread must still be in the call that it was taken in.
     pub unsafe fn describe(&self, position: Position) -> Option<(String, String, u32)> {
         // SAFETY: the frame keeps its code object and that its names, which are strings.
         unsafe {

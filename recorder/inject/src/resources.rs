@@ -42,7 +42,9 @@ impl Library {
 
     pub fn host_event(&self, thread: &Thread, event: HostEvent) {
         let (seq, call, stack) = self.origin(thread);
-        self.channel.send(&Message::Host(HostEvent { seq, call, stack, ..event }));
+        let event = HostEvent { seq, call, stack, ..event };
+        self.follow(thread, &event);
+        self.channel.send(&Message::Host(event));
     }
 
     pub fn allocation(&self, thread: &Thread, allocation: Allocation) {
@@ -53,6 +55,7 @@ impl Library {
         {
             self.uploads.lock().unwrap().pin(allocation.address, allocation.size);
         }
+        self.watch_memory(thread, &allocation);
         let (seq, call, stack) = self.origin(thread);
         self.channel.send(&Message::Allocation(Allocation { seq, call, stack, ..allocation }));
     }
@@ -61,7 +64,8 @@ impl Library {
         let (seq, call, stack) = self.origin(thread);
         let copy = Memcpy { seq, call, stack, ..copy };
         self.channel.send(&Message::Memcpy(Memcpy { nvtx: nvtx::path(), test: running_test(), ..copy }));
-        self.watch_source(thread, &copy);
+        self.end_sources_if_blocking(thread, &copy);
+        self.watch_copy(thread, &copy);
     }
 
     /// `node` is 0 for a copy that is not from a graph.
@@ -100,7 +104,7 @@ impl Library {
     pub fn memset(&self, thread: &Thread, set: &sys::Memset, node: u64) {
         let (seq, call, stack) = self.origin(thread);
         let &sys::Memset { on, address, width, height, pitch, element_size, value, is_async } = set;
-        self.channel.send(&Message::Memset(Memset {
+        let row = Memset {
             process: 0,
             seq,
             call,
@@ -117,6 +121,8 @@ impl Library {
             value,
             nvtx: nvtx::path(),
             test: running_test(),
-        }));
+        };
+        self.watch_memset(thread, &row);
+        self.channel.send(&Message::Memset(row));
     }
 }

@@ -5,9 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
+use warptrace_schema::BACKWARD_PASS;
 use warptrace_wire::Message;
 
 use crate::Library;
+use crate::backward::Backward;
 use crate::python::{Interpreter, Position};
 
 /// Enough to get out of this library, the driver, the runtime and a framework's launcher.
@@ -38,12 +40,13 @@ pub struct Recent {
     native: FxHashMap<usize, Vec<(Unwound, u32)>>,
     /// Kept for its memory.
     python: Vec<Position>,
+    pub backward: Backward,
 }
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void)
     -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    fn _Unwind_GetIPInfo(frame: *mut c_void, is_interrupted: &mut c_int) -> usize;
     fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
 }
 
@@ -52,11 +55,18 @@ impl Unwound {
     fn here() -> Self {
         extern "C" fn visit(frame: *mut c_void, unwound: *mut c_void) -> c_int {
             const END_OF_STACK: c_int = 5;
+            let mut is_interrupted = 0;
             // SAFETY: the unwinder passes a valid frame, and the pointer that it is given below.
-            let (address, bottom, unwound) =
-                unsafe { (_Unwind_GetIP(frame), _Unwind_GetCFA(frame), &mut *unwound.cast::<Unwound>()) };
+            let (address, bottom, unwound) = unsafe {
+                (
+                    _Unwind_GetIPInfo(frame, &mut is_interrupted),
+                    _Unwind_GetCFA(frame),
+                    &mut *unwound.cast::<Unwound>(),
+                )
+            };
             if address != 0 {
-                unwound.frames[unwound.slots.len()] = address;
+                // A return address lies just after its call. That of an interrupted instruction is made to do so too.
+                unwound.frames[unwound.slots.len()] = address + usize::from(is_interrupted != 0);
                 unwound.slots.push(bottom - size_of::<usize>());
             }
             if unwound.slots.len() < DEPTH { 0 } else { END_OF_STACK }
@@ -81,9 +91,19 @@ impl Library {
     /// The number of the current thread's stack.
     pub fn stack(&self, recent: &mut Recent) -> u32 {
         let native = self.native_stack(recent);
+        self.with_python(native, recent)
+    }
+
+    /// The same, in a signal handler. Such a stack's return addresses do not all lie at the tops of their frames.
+    pub fn interrupted_stack(&self, recent: &mut Recent) -> u32 {
+        self.with_python(self.number(Unwound::here().frames), recent)
+    }
+
+    fn with_python(&self, native: u32, recent: &mut Recent) -> u32 {
         let Some(python) = Interpreter::get() else { return native };
         python.positions(&mut recent.python);
-        if recent.python.is_empty() {
+        recent.backward.follow(python, &mut recent.python);
+        if recent.python.is_empty() && !recent.backward.is_worker() {
             return native;
         }
         let stacks = &mut *self.stacks.lock().unwrap();
@@ -91,9 +111,10 @@ impl Library {
         if let Some(&id) = known.get(&recent.python) {
             return id;
         }
-        // SAFETY: the positions have just been taken, on this thread.
-        let frames =
-            recent.python.iter().filter_map(|&position| unsafe { python.describe(position) }).collect();
+        // SAFETY: the positions have just been taken, of this thread and of one that waits for it.
+        let frames = recent.python.iter().filter_map(|&position| unsafe { python.describe(position) });
+        let mark = recent.backward.is_worker().then(|| (String::new(), BACKWARD_PASS.into(), 0));
+        let frames = mark.into_iter().chain(frames).collect();
         self.channel.send(&Message::PythonStack { native, frames });
         stacks.count += 1;
         known.insert(recent.python.clone(), stacks.count);
@@ -134,6 +155,12 @@ impl Library {
 /// The objects whose code is on this thread's stack, innermost first.
 pub fn callers() -> impl Iterator<Item = PathBuf> {
     Unwound::here().frames.into_iter().filter_map(place).map(|(object, _)| object)
+}
+
+/// The object on this thread's stack whose file's name starts so.
+pub fn caller_named(start: &str) -> Option<PathBuf> {
+    callers()
+        .find(|object| object.file_name().is_some_and(|name| name.as_bytes().starts_with(start.as_bytes())))
 }
 
 /// The object that holds an address, and the address as that object's file counts it.

@@ -8,8 +8,10 @@ use crate::params::OpenCall;
 
 #[derive(Default)]
 pub struct Thread {
-    /// The operating system's; 0 until the first call.
-    pub id: u32,
+    /// The operating system's; 0 until it is first asked for.
+    id: u32,
+    /// The current context as of its last call.
+    pub context: u64,
     /// Outermost first.
     pub calls: Vec<OpenCall>,
     /// The stack of the outermost call, once it has been taken.
@@ -24,6 +26,9 @@ pub struct Thread {
     pub copies: usize,
     /// Whether it has reported an event's record or wait. In a capture it does not.
     pub saw_event: bool,
+    pub cpu: crate::cpu::Pending,
+    /// The address and the stack of the tensor that it has freed last.
+    pub last_free: (u64, u32),
 }
 
 pub enum Errand {
@@ -33,6 +38,14 @@ pub enum Errand {
 }
 
 impl Thread {
+    pub fn id(&mut self) -> u32 {
+        if self.id == 0 {
+            // SAFETY: the call has no arguments and cannot fail.
+            self.id = unsafe { libc::gettid() } as u32;
+        }
+        self.id
+    }
+
     /// The innermost call of the driver.
     pub fn driver_call(&self) -> Option<&OpenCall> {
         self.calls.iter().rfind(|call| call.is_driver)

@@ -1,8 +1,8 @@
-//! Notices the CPU overwriting the pinned source of an upload that it cannot yet know to be done.
+//! Notices the CPU overwriting the pinned source of an upload whose pages cannot all be [watched](crate::cpu).
 //!
-//! The CPU's accesses have no callback. But until the program next waits or asks, it knows nothing of how far the GPU has
-//! come. So the source is hashed when the copy is submitted, and again before that call or the next upload from the same
-//! address. When the copy really ran makes no difference. An overwrite after a wait for something else is not seen.
+//! Until the program next waits or asks, it knows nothing of how far the GPU has come. So the source is hashed when the copy
+//! is submitted, and again before that call or the next upload from the same address. When the copy really ran makes no
+//! difference. An overwrite after a wait for something else is not seen.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher};
@@ -73,20 +73,19 @@ impl Uploads {
 }
 
 impl Library {
-    /// After a copy's row has been sent.
-    pub fn watch_source(&self, thread: &Thread, copy: &Memcpy) {
+    /// A download into pageable memory blocks, whatever its call is named.
+    pub fn end_sources_if_blocking(&self, thread: &Thread, copy: &Memcpy) {
         let mut uploads = self.uploads.lock().unwrap();
-        let &Memcpy { src_address: address, size, seq, .. } = copy;
-        if copy.direction != Direction::HostToDevice {
-            // A download into pageable memory blocks, whatever its call is named.
-            if copy.direction != Direction::DeviceToDevice && !uploads.is_pinned(copy.dst_address, 1) {
-                self.check_pending(thread, &mut uploads);
-            }
-        } else if copy.is_async
-            && copy.node == 0
-            && copy.height.max(copy.depth) <= 1
-            && uploads.is_pinned(address, size)
-        {
+        let is_to_host = !matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToDevice);
+        if is_to_host && !uploads.is_pinned(copy.dst_address, 1) {
+            self.check_pending(thread, &mut uploads);
+        }
+    }
+
+    /// `seq` is that of the upload's row.
+    pub fn hash_source(&self, thread: &Thread, seq: u64, address: u64, size: u64) {
+        let mut uploads = self.uploads.lock().unwrap();
+        if uploads.is_pinned(address, size) {
             let now = hash(address, size);
             if let Some(earlier) = uploads.pending.insert(address, Upload { size, hash: now, seq }) {
                 let now = if earlier.size == size { now } else { hash(address, earlier.size) };

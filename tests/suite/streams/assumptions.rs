@@ -7,7 +7,7 @@ use crate::builder::{Builder, T0, T32, W0, W1, trace};
 
 /// The program is silent, with the assumption counted, and breaks the rule without it.
 #[track_caller]
-fn assert_hides(assumption: &str, rule: &str, script: Script) {
+pub fn assert_hides(assumption: &str, rule: &str, script: Script) {
     let rules = format!("default,{rule}");
     let report = script.report(&rules, None, usize::MAX);
     assert!(report.findings.is_empty() && report.unchecked.is_empty(), "{report:#?}");

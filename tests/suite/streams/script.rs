@@ -89,7 +89,7 @@ pub struct Script {
     open_call: Option<u64>,
     seq: u64,
     kernels: Vec<Kernel>,
-    sites: Vec<Site>,
+    pub sites: Vec<Site>,
     rows: Vec<Event>,
     patterns: Vec<Pattern>,
 }

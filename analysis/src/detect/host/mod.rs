@@ -6,8 +6,10 @@
 //!
 //! It can report too much where a kernel touches only a part of a texture or of a `__constant__` variable.
 
+mod cpu;
 mod flags;
 mod hidden;
+mod recycling;
 mod sweep;
 mod uses;
 
@@ -17,6 +19,7 @@ pub use sweep::{Conflict, Side};
 pub use uses::{Footprints, Source};
 use warptrace_schema::HostKind;
 
+use self::cpu::CpuFlags;
 use self::flags::Flags;
 use self::hidden::HiddenUses;
 use self::sweep::Marks;
@@ -118,12 +121,15 @@ impl<'a> Detector<'a> {
             conflicts = HiddenUses::new(self, details, &flags).add_to(conflicts);
         }
         let mut captures = Captures::new(self);
+        let cpu_flags = CpuFlags::new(self, &conflicts);
         conflicts.retain(|&conflict| {
             let through = |how| {
                 [conflict.earlier, conflict.later].iter().any(|side| side.source == Source::Resource(how))
             };
             let holds = |assumption| self.assumptions.contains(assumption);
-            let assumption = if holds(&assumptions::FLAG_BETWEEN_LAUNCHES) && flags.order(conflict) {
+            let assumption = if holds(&assumptions::FLAG_WITH_CPU) && cpu_flags.order(conflict) {
+                Some(&assumptions::FLAG_WITH_CPU)
+            } else if holds(&assumptions::FLAG_BETWEEN_LAUNCHES) && flags.order(conflict) {
                 Some(&assumptions::FLAG_BETWEEN_LAUNCHES)
             } else if holds(&assumptions::SCALAR_SET_BEFORE_CAPTURE) && captures.excuse(conflict) {
                 Some(&assumptions::SCALAR_SET_BEFORE_CAPTURE)
@@ -146,6 +152,7 @@ impl<'a> Detector<'a> {
             }
             unknown.is_none()
         });
+        recycling::sift(self, &mut conflicts, caveats);
         conflicts
     }
 
@@ -247,7 +254,7 @@ impl<'a> Captures<'a> {
         let holds = next.is_some_and(|&begin| begin < second.item.seq)
             && earlier.class.writes()
             && later.class.writes()
-            && later.source != Source::Free
+            && !matches!(later.source, Source::Free | Source::Cpu)
             && uses.spans().iter().map(|bytes| bytes.len()).sum::<u64>() <= SCALAR_BYTES;
         if holds {
             self.overwritten.insert(earlier.step, later.step);

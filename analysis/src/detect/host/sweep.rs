@@ -42,7 +42,9 @@ impl<'a> Marks<'a> {
 
     /// Every step must be passed in turn, after its marks.
     pub fn pass(&mut self, step: StepId) {
-        self.unmarked[self.clocks.chain(step)].push(step);
+        if !self.clocks.is_probe(step) {
+            self.unmarked[self.clocks.chain(step)].push(step);
+        }
     }
 
     pub fn mark(&mut self, step: StepId, chain: usize) {
@@ -64,7 +66,9 @@ pub fn concurrent(order: &Order, clocks: &Clocks) -> Vec<bool> {
                 marks.mark(step, chain);
             }
         }
-        lengths[clocks.chain(step)] += 1;
+        if !clocks.is_probe(step) {
+            lengths[clocks.chain(step)] += 1;
+        }
         marks.pass(step);
     }
     marks.marked
@@ -108,6 +112,9 @@ pub fn sweep(
                     }
                 }
             }
+        }
+        if clocks.is_probe(step) {
+            continue;
         }
         uses.iter().filter(|own| own.source == Source::Free).for_each(|own| forget(&mut chains, own.bytes));
         let latest = &mut chains[clocks.chain(step)];

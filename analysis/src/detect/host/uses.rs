@@ -26,6 +26,10 @@ pub enum Source {
     Call,
     Allocation,
     Free,
+    /// A pool lets a freed suballocation be handed out again.
+    Recycle,
+    /// An instruction or a system call of the host's.
+    Cpu,
 }
 
 impl Source {
@@ -119,10 +123,16 @@ impl<'a> Footprints<'a> {
             }
             Row::Event(index) => {
                 let row = &self.tables.events[index];
-                if !matches!(row.kind, HostKind::StreamWrite | HostKind::StreamReduce) {
-                    return Vec::new();
-                }
-                vec![Use::new(Span::new(row.object, row.size.max(4)), Class::StrongWrite, Source::Call)]
+                let bytes = Span::new(row.address, row.size);
+                vec![match row.kind {
+                    HostKind::StreamWrite | HostKind::StreamReduce => {
+                        Use::new(Span::new(row.object, row.size.max(4)), Class::StrongWrite, Source::Call)
+                    }
+                    HostKind::CpuRead => Use::new(bytes, Class::Read, Source::Cpu),
+                    HostKind::CpuWrite => Use::new(bytes, Class::Write, Source::Cpu),
+                    HostKind::Recycle => Use::new(bytes, Class::Write, Source::Recycle),
+                    _ => return Vec::new(),
+                }]
             }
         };
         uses.extend(self.physical(work, &uses));
@@ -263,7 +273,7 @@ fn unlisted(tables: &Tables, lifetimes: &Lifetimes) -> ByteSet {
         let copy = &tables.memcpys[index];
         memory.advance_to(position);
         let [_, is_to_device] = tables.on_device(item.row);
-        if is_to_device && copy.dst_address < ARRAY_SPACE && memory.holder(copy.dst_address).is_none() {
+        if is_to_device && copy.dst_address < ARRAY_SPACE && memory.cuda_holder(copy.dst_address).is_none() {
             written.push(Span::new(copy.dst_address, copy.size));
         }
     }

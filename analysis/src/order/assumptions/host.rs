@@ -31,6 +31,14 @@ assumptions! {
     /// Can hide: a race that appears when the buffer is pinned.
     PAGEABLE_DOWNLOAD_BLOCKS = "pageable-download-blocks",
 
+    /// A blocking copy or memset of managed memory is over when its call returns.
+    ///
+    /// Needed by: programs that read such memory right after `cudaMemcpy` or `cudaMemset`. The driver does wait, but its manual
+    /// promises that only for the host's memory.
+    ///
+    /// Can hide: a race that appears when the buffer is moved to the device.
+    MANAGED_TRANSFER_BLOCKS = "managed-transfer-blocks",
+
     /// A kernel or stream that acquires a flag has seen the latest signal that another stream sent through it.
     ///
     /// Needed by: kernels that wait for a copy, a stream or another kernel, since the values that they load are not
@@ -38,6 +46,37 @@ assumptions! {
     ///
     /// Can hide: a wait for the wrong value, or an atomic that is no wait at all.
     FLAG_BETWEEN_LAUNCHES = "flag-between-launches",
+
+    /// The CPU and the GPU order their accesses through a flag in pinned or managed memory, where both can be seen to use one.
+    ///
+    /// Needed by: programs that poll for a kernel's volatile write, a stream's write or a copy, and kernels and streams that
+    /// wait for the CPU. The values are not recorded.
+    ///
+    /// Can hide: a look at the flag that does not wait for the right value, and a loop that reads one word of a download again
+    /// and again.
+    FLAG_WITH_CPU = "flag-with-cpu",
+
+    /// The CPU's accesses to pinned and managed memory are ordered where they could not be watched.
+    ///
+    /// Needed by: programs that make thousands of accesses beside bytes that the GPU is using, register parts of pages, have
+    /// host functions, or use managed memory on a processor with no protection keys.
+    ///
+    /// Can hide: a race with one of those accesses.
+    UNWATCHED_CPU_IS_ORDERED = "unwatched-cpu-is-ordered",
+
+    /// A stream that waits for another right after one of its tensors is freed would always do so before it used the bytes again.
+    ///
+    /// Needed by: code that begins each piece of work on a side stream with `wait_stream`, in place of `record_stream`.
+    ///
+    /// Can hide: another path of the program, on which that stream allocates first.
+    STREAM_WAITS_BEFORE_REUSE = "stream-waits-before-reuse",
+
+    /// A kernel with no line information ignores what it reads between a suballocation's end and the next multiple of 512 bytes.
+    ///
+    /// Needed by: libraries that load whole vectors and tiles, since every allocator pads to that.
+    ///
+    /// Can hide: such an overrun in a kernel of the program's own that was built without `-lineinfo`.
+    PADDING_IS_IGNORED = "padding-is-ignored",
 
     /// A `griddepcontrol.wait` under a condition ran, and a warp with none is behind another's once it has passed an mbarrier or a named barrier.
     ///

@@ -3,19 +3,19 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use warptrace_schema::{HostEvent, HostKind, Launch, early_event};
+use warptrace_schema::{HostEvent, HostKind, Launch, Memory, early_event};
 
 use super::dag::{Dag, Moment, Order};
 use super::dependent_launch::GridUse;
 use super::signals::Signals;
 use super::streams::{Streams, Threads, scope_of};
-use super::{Part, Work};
+use super::{Part, StreamName, Work};
 use crate::order::Caveats;
 use crate::order::assumptions::HOST_FUNCTIONS_SIGNAL;
 use crate::trace::LaunchId;
 use crate::trace::bytes::Span;
 use crate::trace::host::{
-    AddressSpace, Calls, ContextHandle, EventHandle, GraphHandle, Item, Row, StreamHandle, Tables,
+    AddressSpace, Calls, ContextHandle, EventHandle, GraphHandle, HostThread, Item, Row, StreamHandle, Tables,
 };
 
 /// What the order needs to know of the launches' events.
@@ -158,6 +158,9 @@ impl<'a> Builder<'a> {
             Row::Launch(index) => self.launch_on_stream(work, LaunchId::at(index)),
             Row::Memcpy(index) => self.copy(work, &self.tables.memcpys[index]),
             Row::Memset(index) => self.memset(work, index),
+            Row::Allocation(index)
+                if matches!(self.tables.allocations[index].memory, Memory::Arena | Memory::Suballocation) => {
+            }
             // "Stream Ordered Memory Allocator".
             Row::Allocation(_) if work.item.stream != 0 => {
                 let start = self.next_on_stream(&work.item);
@@ -247,9 +250,24 @@ impl<'a> Builder<'a> {
                 let end = self.memory_operation(work, event, start);
                 self.append(item, end);
             }
+            CpuRead | CpuWrite | Recycle => self.probe(position, event),
             GraphCreate | GraphDestroy => _ = self.graphs.remove(&GraphHandle(event.object)),
             _ => {}
         }
+    }
+
+    /// CUDA knows nothing of a probe, so it leaves the streams as they are.
+    fn probe(&mut self, position: usize, event: &HostEvent) {
+        self.threads.current = HostThread(event.value as u32);
+        let mut work = Work { part: Part::Probe, ..self.work(position) };
+        let mut after = vec![self.threads.now(&mut self.dag)];
+        if event.kind == HostKind::Recycle {
+            let (stream, context) = handles(&work.item);
+            after.extend(self.streams.before_next(stream, context));
+        } else {
+            work.stream = StreamName::Host;
+        }
+        self.dag.work(after, work);
     }
 
     /// "Event Management", and the attributes for events of `cuLaunchKernelEx`.

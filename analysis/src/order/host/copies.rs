@@ -5,7 +5,7 @@ use warptrace_schema::{Direction, Memcpy, Memory, source_order};
 use super::builder::Builder;
 use super::dag::Moment;
 use super::{Part, StreamName, Work};
-use crate::order::assumptions::{FREE_SYNCHRONISES, PAGEABLE_DOWNLOAD_BLOCKS};
+use crate::order::assumptions::{FREE_SYNCHRONISES, MANAGED_TRANSFER_BLOCKS, PAGEABLE_DOWNLOAD_BLOCKS};
 use crate::trace::host::{ContextHandle, Row};
 
 impl Builder<'_> {
@@ -23,7 +23,7 @@ impl Builder<'_> {
     /// in `allocations` when they are first copied to, so the direction decides where it can.
     fn reachable(&self, row: Row, copy: &Memcpy) -> [bool; 2] {
         let [source, destination] = self.tables.on_device(row);
-        let is_known = |address| self.memory.holder(address).is_some();
+        let is_known = |address| self.memory.cuda_holder(address).is_some();
         [source || is_known(copy.src_address), destination || is_known(copy.dst_address)]
     }
 
@@ -36,12 +36,22 @@ impl Builder<'_> {
         let end = self.transfer(work, start);
         self.append(&work.item, end);
         let [source_is_reachable, destination_is_reachable] = self.reachable(work.item.row, copy);
+        let is_managed = self.is_managed(copy.src_address) || self.is_managed(copy.dst_address);
         match copy.direction {
+            Direction::DeviceToDevice if is_managed && !copy.is_async => {
+                self.threads.wait(&mut self.dag, end, Some(&MANAGED_TRANSFER_BLOCKS))
+            }
             Direction::DeviceToDevice => {}
+            Direction::HostToHost if !is_managed => self.threads.wait(&mut self.dag, end, None),
             _ if copy.is_async && destination_is_reachable => {}
             _ if copy.is_async => self.threads.wait(&mut self.dag, end, Some(&PAGEABLE_DOWNLOAD_BLOCKS)),
             // The stream is waited for first, but the call returns once the data is staged.
-            Direction::HostToDevice if !source_is_reachable => self.threads.wait(&mut self.dag, start, None),
+            Direction::HostToDevice if !source_is_reachable => {
+                self.threads.wait(&mut self.dag, start, None);
+                if is_managed {
+                    self.threads.wait(&mut self.dag, end, Some(&MANAGED_TRANSFER_BLOCKS));
+                }
+            }
             _ => self.threads.wait(&mut self.dag, end, None),
         }
     }
@@ -77,17 +87,27 @@ impl Builder<'_> {
         self.append(&work.item, end);
         let set = &self.tables.memsets[index];
         if !set.is_async
-            && self.memory.holder(set.address).is_some_and(|holder| holder.memory == Memory::Pinned)
+            && self.memory.cuda_holder(set.address).is_some_and(|holder| holder.memory == Memory::Pinned)
         {
             self.threads.wait(&mut self.dag, end, None);
+        } else if !set.is_async && self.is_managed(set.address) {
+            self.threads.wait(&mut self.dag, end, Some(&MANAGED_TRANSFER_BLOCKS));
         }
+    }
+
+    /// A `__managed__` variable is a module's, and says so only in its flags.
+    fn is_managed(&self, address: u64) -> bool {
+        self.memory.cuda_holder(address).is_some_and(|holder| match self.tables.items[holder.made].row {
+            Row::Allocation(index) => self.tables.allocations[index].is_managed(),
+            _ => false,
+        })
     }
 
     /// A free that is on no stream. `cuMemFree` may wait for the device, but never does for a pool's memory. `cuMemUnmap`
     /// promises no wait.
     pub fn free(&mut self, work: Work, index: usize) {
         let row = &self.tables.allocations[index];
-        let holder = self.memory.holder(row.address);
+        let holder = self.memory.cuda_holder(row.address);
         let may_wait = holder.is_none_or(|holder| holder.memory != Memory::Pool && holder.backing.is_none());
         if matches!(row.memory, Memory::Driver | Memory::Module) {
             return;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Work;
+use super::{Part, Work};
 use crate::order::assumptions::Assumption;
 
 /// A moment: the end of some work, or the point at which several others have all passed.
@@ -152,7 +152,9 @@ impl Order {
                     *own = (*own).max(*time);
                 }
             }
-            if node.work.is_some() {
+            if node.work.is_some() && self.steps[places.len()].part == Part::Probe {
+                places.push((NO_CHAIN, moment));
+            } else if node.work.is_some() {
                 let finished = clock.iter().zip(&lengths).position(|(known, length)| known == length);
                 let chain = finished.unwrap_or(lengths.len());
                 if finished.is_none() {
@@ -174,7 +176,10 @@ impl Order {
 /// For each chain, how many of its steps have passed.
 type Clock = SmallVec<[u32; 4]>;
 
-/// Each step is on a chain, within which all is ordered, and knows how far every chain had come before it.
+/// The chain of a probe.
+const NO_CHAIN: usize = usize::MAX;
+
+/// Each step but a probe is on a chain, within which all is ordered, and knows how far every chain had come before it.
 pub struct Clocks {
     places: Vec<(usize, Clock)>,
     pub chains: usize,
@@ -183,6 +188,10 @@ pub struct Clocks {
 impl Clocks {
     pub fn chain(&self, step: StepId) -> usize {
         self.places[step.0].0
+    }
+
+    pub fn is_probe(&self, step: StepId) -> bool {
+        self.chain(step) == NO_CHAIN
     }
 
     /// How many steps of a chain happen before this one, or are it.
@@ -197,6 +206,10 @@ impl Clocks {
 
     /// Whether `first` happens before `second`, or is it.
     pub fn precedes(&self, first: StepId, second: StepId) -> bool {
-        self.time(first) <= self.known(second, self.chain(first))
+        if self.is_probe(first) {
+            first == second
+        } else {
+            self.time(first) <= self.known(second, self.chain(first))
+        }
     }
 }

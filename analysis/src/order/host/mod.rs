@@ -48,6 +48,9 @@ pub enum Part {
     Destination,
     /// A stream's wait that no stream's write is known to end.
     Wait,
+    /// Something that is only compared with the work before it, and that nothing comes after: the CPU's own access, or a
+    /// pool taking bytes back.
+    Probe,
 }
 
 /// How a finding names a stream.

@@ -134,8 +134,29 @@ impl Streams {
         self.scopes.entry(scope).or_default().legacy = Some(handle);
     }
 
-    /// What the next thing on a stream comes after, beside the stream's own last and the host's waits.
+    /// What the next thing on a stream comes after, beside the stream's own last and the host's waits. The caller must make
+    /// that thing the stream's last.
     pub fn implied(&mut self, dag: &mut Dag, handle: StreamHandle, context: ContextHandle) -> Moment {
+        let after = self.implied_moments(handle, context);
+        let &mut Stream { name, scope, .. } = self.get(handle, context);
+        if name == StreamName::Legacy {
+            let scope = self.scopes.entry(scope).or_default();
+            scope.blocking.clear();
+            scope.blocking_destroyed = Moment::START;
+        }
+        dag.join(after)
+    }
+
+    /// All that the next thing on a stream would come after, but for the host's waits.
+    pub fn before_next(
+        &mut self,
+        handle: StreamHandle,
+        context: ContextHandle,
+    ) -> impl Iterator<Item = Moment> {
+        self.implied_moments(handle, context).into_iter().chain([self.get(handle, context).last])
+    }
+
+    fn implied_moments(&mut self, handle: StreamHandle, context: ContextHandle) -> SmallVec<[Moment; 4]> {
         let &mut Stream { name, scope, .. } = self.get(handle, context);
         let parent = self.scopes.entry(scope).or_default().parent;
         let above = parent.and_then(|parent| self.scopes.get(&parent)).map(|parent| parent.floor);
@@ -143,14 +164,13 @@ impl Streams {
         let mut after: SmallVec<[Moment; 4]> = above.into_iter().chain([scope.floor]).collect();
         match name {
             StreamName::Legacy => {
-                after.extend(scope.blocking.drain().map(|(_, last)| last));
-                after.push(std::mem::take(&mut scope.blocking_destroyed));
+                after.extend(scope.blocking.values().copied().chain([scope.blocking_destroyed]))
             }
             StreamName::Made { blocking: false, .. } | StreamName::Host => {}
             StreamName::Made { .. } | StreamName::PerThread => after
                 .extend(scope.legacy.and_then(|legacy| self.streams.get(&legacy)).map(|legacy| legacy.last)),
         }
-        dag.join(after)
+        after
     }
 
     /// Makes a moment the stream's last.

@@ -13,7 +13,7 @@ use crate::order::host::{Order, Part, Work};
 use crate::rules::uninitialised_global_read::{RULE, diagnostic};
 use crate::rules::{At, DedupKey, Observations, Origin};
 use crate::trace::bytes::{ByteMap, ByteSet, Span};
-use crate::trace::host::{Lifetime, Row};
+use crate::trace::host::{AddressSpace, Lifetime, Row, padded};
 use crate::trace::{Class, LaunchId, SiteId, unchecked};
 
 /// Asks for the bytes of every instruction. Only where a launch may both read and write a byte does their order matter.
@@ -65,11 +65,17 @@ pub fn check(
     // Allocations on no stream are no steps.
     let is_immediate = |lifetime: &&Lifetime| {
         let item = &footprints.tables.items[lifetime.made];
-        item.process == process && item.stream == 0
+        item.process == process && (item.stream == 0 || lifetime.is_pooled())
     };
     let mut immediate = footprints.lifetimes.all().iter().filter(is_immediate).peekable();
+    let mut address_space = footprints.lifetimes.address_space();
     for work in order.steps.iter().filter(|work| matches!(work.part, Part::Whole | Part::Destination)) {
         while let Some(lifetime) = immediate.next_if(|lifetime| lifetime.live_from <= work.position) {
+            if lifetime.is_pooled() {
+                address_space.advance_to(lifetime.made);
+                checker.hand_out(lifetime, &address_space);
+                continue;
+            }
             // What is written through one mapping is not followed to the others.
             let memory = if footprints.is_aliased(lifetime) { Memory::Mapped } else { lifetime.memory };
             checker.allocate(memory, lifetime.bytes, lifetime.made);
@@ -101,6 +107,20 @@ impl Checker<'_> {
             );
         } else {
             self.unwritten.clear(bytes);
+        }
+    }
+
+    /// A suballocation starts out as its pool's memory did. What lies around it is out of bounds, and not unwritten.
+    fn hand_out(&mut self, lifetime: &Lifetime, memory: &AddressSpace) {
+        let fresh = Span { start: lifetime.bytes.start + lifetime.kept, end: lifetime.bytes.end };
+        for (part, old) in memory.within(padded(fresh)) {
+            if !old.is_usable_at(memory.position()) || lifetime.memory == Memory::Arena {
+                self.unwritten.clear(part);
+            }
+        }
+        let holder = memory.cuda_holder(fresh.start).filter(|holder| !self.footprints.is_aliased(holder));
+        if let Some(holder) = holder.filter(|_| lifetime.memory == Memory::Suballocation) {
+            self.allocate(holder.memory, fresh, lifetime.made);
         }
     }
 

@@ -1,20 +1,23 @@
 //! Checks each piece of work against the memory that is there when it is asked for, and finds what is never freed.
 
-use warptrace_schema::{ApiCall, Ending, Memory};
+use std::collections::BTreeSet;
 
+use warptrace_schema::{ApiCall, Ending, HostKind, Memory};
+
+use super::overruns::{self, Suspect};
 use crate::detect::host::Footprints;
 use crate::detect::questions::Questions;
-use crate::order::assumptions::{AssumptionSet, FAILED_RUN_MAY_LEAK};
+use crate::order::assumptions::{AssumptionSet, FAILED_RUN_MAY_LEAK, PADDING_IS_IGNORED};
 use crate::rules::{At, DedupKey, Observations, Origin, leak, out_of_bounds, use_after_free};
 use crate::trace::bytes::Span;
 use crate::trace::clusters;
-use crate::trace::host::{AddressSpace, Calls, End, Item, Neighbourhood, Row, Stray, Through};
+use crate::trace::host::{AddressSpace, Calls, End, Item, Neighbourhood, Row, Stray, Through, padded};
 use crate::trace::{LaunchId, unchecked};
 
 /// `cudaErrorIllegalAddress`.
 const ILLEGAL_ADDRESS: u32 = 700;
 
-/// Reports bytes outside every live allocation, if they must be wrong, and says whether they were.
+/// Reports bytes outside every live allocation, if they must be wrong, and returns the key of that report.
 pub fn report_stray(
     around: &Neighbourhood,
     at: At,
@@ -22,7 +25,7 @@ pub fn report_stray(
     stray: Span,
     actor: impl FnOnce() -> out_of_bounds::Actor,
     observations: &mut Observations,
-) -> bool {
+) -> Option<DedupKey> {
     match around.judge(stray) {
         Stray::Freed(region) => {
             let freed = region.freed.unwrap_or(0);
@@ -37,25 +40,29 @@ pub fn report_stray(
                     At::Stack(freed),
                 )
             });
+            Some(key)
         }
         Stray::Beyond(nearest) => {
             let made = nearest.map_or(0, |region| region.made);
             let key = DedupKey::new(&out_of_bounds::RULE, at, at).called_from([around.call, made]);
             let nearest = nearest.map(|region| (region.bytes, At::Stack(region.made)));
             observations.add(key, origin, || out_of_bounds::global(at, actor(), stray, nearest));
+            Some(key)
         }
-        Stray::Unknown => return false,
+        Stray::Unknown => None,
     }
-    true
 }
 
-/// Checks the copies and memsets, and asks about the instructions that leave their allocation.
+/// Checks the copies and memsets, and asks about the instructions that leave their allocation. Returns those that may
+/// run on into another.
 pub fn check_bounds(
     footprints: &Footprints,
     calls: &Calls,
+    assumptions: &AssumptionSet,
     questions: &mut Questions,
     observations: &mut Observations,
-) {
+) -> Vec<Suspect> {
+    let mut suspects = Vec::new();
     let mut memory = footprints.lifetimes.address_space();
     let faults: Vec<&ApiCall> = calls.failures.iter().filter(|call| call.result == ILLEGAL_ADDRESS).collect();
     for (position, item) in footprints.tables.items.iter().enumerate() {
@@ -63,12 +70,15 @@ pub fn check_bounds(
         match item.row {
             Row::Launch(index) => {
                 let has_faulted = faults.iter().any(|call| call.process == item.process);
-                check_launch(footprints, &memory, LaunchId::at(index), has_faulted, questions, observations)
+                let id = LaunchId::at(index);
+                check_launch(footprints, &memory, id, has_faulted, assumptions, questions, observations);
+                suspects.extend(overruns::ask(footprints, &memory, id, questions));
             }
             Row::Memcpy(_) | Row::Memset(_) => check_transfer(footprints, &memory, item, observations),
             Row::Allocation(_) | Row::Event(_) => {}
         }
     }
+    suspects
 }
 
 fn check_launch(
@@ -76,6 +86,7 @@ fn check_launch(
     memory: &AddressSpace,
     id: LaunchId,
     has_faulted: bool,
+    assumptions: &AssumptionSet,
     questions: &mut Questions,
     observations: &mut Observations,
 ) {
@@ -84,7 +95,18 @@ fn check_launch(
         has_faulted && footprints.summaries.launches[id.index()].finished_clusters < clusters(launch);
     let around = |hull| Neighbourhood::of(footprints.tables, memory, hull, &launch.params, faulted);
     for extent in footprints.extents(id).iter().filter(|extent| !memory.holds(extent.hull)) {
-        let around = around(extent.hull);
+        let may_read_padding = !extent.class.writes()
+            && footprints.program.site(extent.site).row.line == 0
+            && assumptions.contains(&PADDING_IS_IGNORED);
+        let first = memory.holder(extent.hull.start).filter(|first| first.memory == Memory::Suballocation);
+        if may_read_padding && first.is_some_and(|first| extent.hull.end <= padded(first.bytes).end) {
+            observations.caveats.assumed(&PADDING_IS_IGNORED, extent.site, 1);
+            continue;
+        }
+        let mut around = around(extent.hull).working_on(overruns::home(footprints, memory, id, extent));
+        if may_read_padding {
+            around.allow_padding();
+        }
         if !around.holds(extent.hull) {
             questions.about(id, extent.site).bounds = Some(around);
         }
@@ -125,8 +147,18 @@ fn check_transfer(
         let actor =
             || (format!("{} by this call", if rows.class.writes() { "written" } else { "read" }), None);
         let at = At::Stack(item.stack);
-        let is_judged = report_stray(&around, at, Origin::Host(item.seq), stray, actor, observations);
-        observations.caveats.unchecked(&unchecked::UNKNOWN_MEMORY, at, (!is_judged).into());
+        let key = report_stray(&around, at, Origin::Host(item.seq), stray, actor, observations);
+        if let Some((key, setting)) = key.zip(tables.setting(item)) {
+            observations.note_setting(key, setting);
+        }
+        observations.caveats.unchecked(&unchecked::UNKNOWN_MEMORY, at, key.is_none().into());
+    }
+}
+
+/// Counts the pools whose suballocations are not in the trace.
+pub fn count_unseen_pools(footprints: &Footprints, observations: &mut Observations) {
+    for row in footprints.tables.events.iter().filter(|row| row.kind == HostKind::PoolUnseen) {
+        observations.caveats.unchecked(&unchecked::UNKNOWN_TENSORS, At::Stack(row.stack), 1);
     }
 }
 
@@ -147,7 +179,10 @@ pub fn count_unchecked_transfers(footprints: &Footprints, calls: &Calls, observa
 
 pub fn check_leaks(footprints: &Footprints, assumptions: &AssumptionSet, observations: &mut Observations) {
     let has_failed = footprints.program.trace.manifest().provenance.ending != Ending::Exit(0);
-    for lifetime in footprints.lifetimes.all() {
+    // A pool keeps its arenas for as long as the process lives.
+    let arenas = footprints.lifetimes.all().iter().filter(|lifetime| lifetime.memory == Memory::Arena);
+    let arenas: BTreeSet<_> = arenas.map(|arena| (arena.process, arena.bytes)).collect();
+    for lifetime in footprints.lifetimes.all().iter().filter(|it| !arenas.contains(&(it.process, it.bytes))) {
         let is_programs =
             matches!(lifetime.memory, Memory::Device | Memory::Pool | Memory::Managed | Memory::Pinned);
         if !is_programs || !matches!(lifetime.end, None | Some((End::WithContext, _))) {

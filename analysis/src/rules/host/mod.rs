@@ -3,5 +3,6 @@
 pub mod api;
 pub mod initial;
 pub mod memory;
+pub mod overruns;
 pub mod races;
 pub mod uploads;

@@ -10,7 +10,7 @@ use crate::rules::stream_race::{self, Cause, Side};
 use crate::rules::{DedupKey, Observations, Origin, Work, free_while_in_use};
 use crate::trace::Program;
 use crate::trace::host::{Row, Tables, Through};
-use crate::trace::short_name;
+use crate::trace::telling_name;
 
 pub fn report(
     program: &Program,
@@ -22,8 +22,23 @@ pub fn report(
     if races.is_empty() {
         return Ok(());
     }
-    let in_pytorch = program.trace.select(|frame: &Frame| frame.object.contains("/libtorch_"))?;
-    let in_pytorch: BTreeSet<u32> = in_pytorch.iter().map(|frame| frame.stack).collect();
+    let mut in_pytorch = BTreeSet::new();
+    let mut with_lines = BTreeSet::new();
+    program.trace.visit(|frame: Frame| {
+        if frame.object.contains("/libtorch_") || frame.object.contains("/libc10") {
+            in_pytorch.insert(frame.stack);
+        }
+        if frame.line != 0 {
+            with_lines.insert(frame.stack);
+        }
+    })?;
+    // A library's workers share a loop with the thread that has the program's line.
+    let has_line = |race: &Conflict| with_lines.contains(&order.step(race.later.step).item.stack);
+    let met_at_a_line: BTreeSet<_> = races
+        .iter()
+        .filter(|race| race.later.source == Source::Cpu && has_line(race))
+        .map(|race| race.earlier.step)
+        .collect();
     // An instance is a piece of work that meets a cause, with however many of its parts and earlier steps.
     let mut counted = BTreeSet::new();
     for (index, race) in races.iter().enumerate() {
@@ -34,9 +49,12 @@ pub fn report(
         {
             continue;
         }
+        if race.later.source == Source::Cpu && !has_line(race) && met_at_a_line.contains(&race.earlier.step) {
+            continue;
+        }
         let sides = [race.earlier, race.later];
         let works = sides.map(|side| order.step(side.step));
-        let free = sides.iter().position(|side| side.source == Source::Free);
+        let free = sides.iter().position(|side| matches!(side.source, Source::Free | Source::Recycle));
         let rule = if free.is_some() { &free_while_in_use::RULE } else { &stream_race::RULE };
         let places = [0, 1].map(|index| detect::place(works[index], sides[index]));
         let key = DedupKey::directed(rule, places, works.map(|work| work.item.stack));
@@ -47,12 +65,21 @@ pub fn report(
         observations.add(key, launch.map_or(Origin::Host(works[1].item.seq), Origin::Launch), || {
             let described = sides.map(|side| describe(program, tables, order, side, &in_pytorch));
             match free {
+                Some(_) if race.later.source == Source::Recycle => {
+                    free_while_in_use::recycled(&described[1], &described[0], race.bytes)
+                }
+                None if race.later.source == Source::Cpu => stream_race::with_cpu(&described, race.bytes),
                 Some(index) => {
                     free_while_in_use::diagnostic(&described[index], &described[1 - index], race.bytes)
                 }
                 None => stream_race::diagnostic(&described, race.bytes, cause(tables, order, race)),
             }
         });
+        if launch.is_none()
+            && let Some(setting) = works.iter().rev().find_map(|work| tables.setting(&work.item))
+        {
+            observations.note_setting(key, setting);
+        }
     }
     Ok(())
 }
@@ -84,12 +111,14 @@ fn describe(
     let item = &work.item;
     let what = match item.row {
         Row::Launch(index) => {
-            format!("launch {index} of {}", short_name(&program.kernel_of(&program.launches[index]).name))
+            format!("launch {index} of {}", telling_name(&program.kernel_of(&program.launches[index]).name))
         }
         Row::Memcpy(_) => "a copy".into(),
         Row::Memset(_) => "a memset".into(),
         Row::Allocation(index) if tables.allocations[index].freed => "the free".into(),
         Row::Allocation(_) => "the allocation".into(),
+        Row::Event(_) if side.source == Source::Cpu => "the CPU".into(),
+        Row::Event(_) if side.source == Source::Recycle => "the free".into(),
         Row::Event(_) => "a stream's write".into(),
     };
     let stream = match work.stream {

@@ -1,14 +1,26 @@
-//! Pinned sources that changed before the host could know their upload to be done.
+//! What is known of the CPU's accesses where their pages could not be watched: pinned sources that changed before the host
+//! could know their upload to be done.
 
-use warptrace_schema::{HostKind, Memory};
+use warptrace_schema::{HostEvent, HostKind, Memory};
 
 use crate::detect::host::Footprints;
-use crate::order::assumptions::{AssumptionSet, GPU_CHANGES_OR_RELEASES_SOURCE};
+use crate::order::assumptions::{AssumptionSet, GPU_CHANGES_OR_RELEASES_SOURCE, UNWATCHED_CPU_IS_ORDERED};
 use crate::order::host::Launches;
 use crate::rules::stream_race::{RULE, source_overwritten};
 use crate::rules::{At, DedupKey, Observations, Origin, Work};
 use crate::trace::bytes::{ByteMap, Span};
-use crate::trace::host::{AddressSpace, Item, Row};
+use crate::trace::host::{AddressSpace, Item, Row, Tables};
+use crate::trace::unchecked::UNWATCHED_CPU;
+
+pub fn count_unwatched(tables: &Tables, assumptions: &AssumptionSet, observations: &mut Observations) {
+    for row in tables.events.iter().filter(|row| row.kind == HostKind::CpuUnwatched) {
+        if assumptions.contains(&UNWATCHED_CPU_IS_ORDERED) {
+            observations.caveats.assumed(&UNWATCHED_CPU_IS_ORDERED, At::Stack(row.stack), 1);
+        } else {
+            observations.caveats.unchecked(&UNWATCHED_CPU, At::Stack(row.stack), 1);
+        }
+    }
+}
 
 pub fn check(footprints: &Footprints, assumptions: &AssumptionSet, observations: &mut Observations) {
     let tables = footprints.tables;
@@ -41,6 +53,14 @@ pub fn check(footprints: &Footprints, assumptions: &AssumptionSet, observations:
             let copy = &tables.items[copy];
             let bytes = Span::new(change.address, change.size);
             let at = At::Stack(copy.stack);
+            // On the pages that were watched, the write itself has been found.
+            let is_write = |row: &HostEvent| {
+                row.kind == HostKind::CpuWrite && bytes.overlaps(Span::new(row.address, row.size))
+            };
+            let since = tables.items[..position].iter().rev().take_while(|item| item.when() > copy.when());
+            if since.filter_map(|item| tables.event(item)).any(is_write) {
+                continue;
+            }
             let has_other_cause = last_signal > copy.seq || written.within(bytes).next().is_some();
             if has_other_cause && assumptions.contains(&GPU_CHANGES_OR_RELEASES_SOURCE) {
                 observations.caveats.assumed(&GPU_CHANGES_OR_RELEASES_SOURCE, at, 1);

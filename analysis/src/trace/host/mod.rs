@@ -12,12 +12,17 @@ use std::ops::Range;
 pub(crate) use calls::Calls;
 pub use ids::*;
 pub use lifetimes::{AddressSpace, End, Lifetime, Lifetimes};
-pub(crate) use neighbourhood::{Neighbourhood, Stray};
+pub(crate) use neighbourhood::{Neighbourhood, Region, Stray, padded};
 pub use pitched::Pitched;
 pub(crate) use resources::{Resources, Through};
 use warptrace_schema::{Allocation, GraphEdge, HostEvent, Launch, Memcpy, Memset, Result, Trace};
 
 use super::LaunchId;
+
+/// The words of a launch's parameters, any of which may be a pointer.
+pub(crate) fn pointers(params: &[u8]) -> impl Iterator<Item = u64> {
+    params.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word))
+}
 
 /// A position in one of the tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +100,15 @@ impl Tables {
     pub fn processes(&self) -> impl Iterator<Item = Range<usize>> {
         let processes = self.items.chunk_by(|a, b| a.process == b.process);
         processes.scan(0, |end, items| Some(std::mem::replace(end, *end + items.len())..*end))
+    }
+
+    /// The test and the NVTX ranges of a copy or a memset.
+    pub fn setting(&self, item: &Item) -> Option<[&str; 2]> {
+        match item.row {
+            Row::Memcpy(index) => Some([&self.memcpys[index].test, &self.memcpys[index].nvtx]),
+            Row::Memset(index) => Some([&self.memsets[index].test, &self.memsets[index].nvtx]),
+            _ => None,
+        }
     }
 
     /// An item's row of `host_events`, if it is one.

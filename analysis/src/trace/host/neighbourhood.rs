@@ -1,23 +1,28 @@
 //! The allocations around some addresses at one moment, and what they make of bytes that none of them holds.
 //!
 //! Some memory has no callback: the device heap, kernel parameters, the system's own. So such bytes are wrong only
-//! where they must be: in freed memory, on a page that holds the program's allocations, or anywhere in a launch that
+//! where they must be: in freed memory, in an arena, on a page that holds the program's allocations, or anywhere in a launch that
 //! faulted.
 
 use warptrace_schema::Memory;
 
-use super::{AddressSpace, Tables};
+use super::{AddressSpace, Lifetime, Tables, pointers};
 use crate::trace::bytes::{ByteSet, Span};
 
 const PAGE: u64 = 2 << 20;
 /// Allocations of device memory start at multiples of this, and those of other sorts at multiples of its half.
 const ALIGNMENT: u64 = 512;
 
+/// An allocation's bytes, and those after them that no other can start in.
+pub fn padded(bytes: Span) -> Span {
+    Span { start: bytes.start, end: bytes.end.checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX) }
+}
+
 /// An allocation, with the stacks of its calls.
 #[derive(Clone, Copy)]
 pub struct Region {
     pub bytes: Span,
-    memory: Memory,
+    pub memory: Memory,
     pub made: u32,
     pub freed: Option<u32>,
 }
@@ -36,6 +41,12 @@ pub struct Neighbourhood {
     live: ByteSet,
     /// In order. A freed region keeps the bytes that nothing has taken since.
     regions: Vec<(Span, Region)>,
+    /// The bytes of arenas that were never handed out.
+    vacant: ByteSet,
+    /// The bytes after suballocations that the instruction is allowed to read.
+    padding: ByteSet,
+    /// The suballocation that the instruction is known to work on.
+    home: Option<Region>,
     hull: Span,
     /// The words of the launch's parameters that point into freed regions.
     dangling: Vec<u64>,
@@ -51,26 +62,13 @@ impl Neighbourhood {
             start: hull.start / PAGE * PAGE,
             end: hull.end.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX),
         };
-        let stack = |position: usize| tables.items[position].stack;
-        let regions: Vec<(Span, Region)> = memory
-            .within(pages)
-            .map(|(part, lifetime)| {
-                let end = if lifetime.is_live_at(memory.position()) { None } else { lifetime.end };
-                let freed = end.map(|(_, position)| stack(position));
-                (
-                    part,
-                    Region {
-                        bytes: lifetime.bytes,
-                        memory: lifetime.memory,
-                        made: stack(lifetime.made),
-                        freed,
-                    },
-                )
-            })
-            .collect();
-        let words = params.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-        let is_freed =
-            |&word: &u64| memory.holder(word).is_none() && memory.within(Span::new(word, 1)).count() > 0;
+        let (vacant, held): (Vec<_>, Vec<_>) =
+            memory.within(pages).partition(|(_, lifetime)| lifetime.memory == Memory::Arena);
+        let regions: Vec<(Span, Region)> =
+            held.into_iter().map(|(part, lifetime)| (part, Region::of(tables, memory, lifetime))).collect();
+        let is_freed = |&word: &u64| {
+            memory.within(Span::new(word, 1)).any(|(_, lifetime)| !lifetime.is_live_at(memory.position()))
+        };
         Self {
             live: regions
                 .iter()
@@ -78,11 +76,29 @@ impl Neighbourhood {
                 .map(|(part, _)| *part)
                 .collect(),
             regions,
+            vacant: vacant.into_iter().map(|(part, _)| part).collect(),
+            padding: ByteSet::default(),
+            home: None,
             hull,
-            dangling: words.filter(is_freed).collect(),
+            dangling: pointers(params).filter(is_freed).collect(),
             faulted,
-            call: stack(memory.position()),
+            call: tables.items[memory.position()].stack,
         }
+    }
+
+    /// Says which suballocation the instruction works on, so that what it touches around that is an overrun.
+    pub fn working_on(self, home: Option<Region>) -> Self {
+        Self { home, ..self }
+    }
+
+    pub fn allow_padding(&mut self) {
+        let live =
+            self.regions.iter().map(|(_, region)| region).filter(|region| region.is_live_suballocation());
+        self.padding = live.map(|region| padded(region.bytes)).collect();
+    }
+
+    pub fn is_allowed_padding(&self, stray: Span) -> bool {
+        self.padding.outside(stray).next().is_none()
     }
 
     pub fn holds(&self, span: Span) -> bool {
@@ -106,7 +122,9 @@ impl Neighbourhood {
         let around = self.regions[next.saturating_sub(1)..].iter().take(2);
         let nearest = around.min_by_key(|(part, region)| (region.freed.is_some(), distance(*part)));
         let nearest = nearest.map(|(_, region)| *region);
-        if self.faulted || nearest.is_some_and(|region| region.shares_page_with(stray.start)) {
+        if self.vacant.overlaps(stray) {
+            Stray::Beyond(self.home.or(nearest.filter(|region| region.freed.is_none())))
+        } else if self.faulted || nearest.is_some_and(|region| region.shares_page_with(stray.start)) {
             Stray::Beyond(nearest)
         } else {
             Stray::Unknown
@@ -116,9 +134,19 @@ impl Neighbourhood {
     /// The live allocation from which an instruction has run on into the freed region at `index`: one that it uses too,
     /// and that lies right beside that region, when no parameter points into the region.
     fn overrun_into(&self, index: usize) -> Option<Region> {
-        let (freed, _) = self.regions[index];
+        let (freed, region) = self.regions[index];
         if self.dangling.iter().any(|&word| freed.overlaps(Span::new(word, 1))) {
             return None;
+        }
+        // What is left of a freed suballocation behind a newer one is the newer one's padding.
+        let before = index.checked_sub(1).map(|before| self.regions[before].1);
+        let newer = before.filter(|before| {
+            before.is_live_suballocation()
+                && before.bytes.overlaps(region.bytes)
+                && before.bytes.end == freed.start
+        });
+        if let Some(home) = self.home.or(newer) {
+            return Some(home);
         }
         let beside = self.regions[index.saturating_sub(1)..].iter().take(3);
         let mut used = beside.filter(|(part, region)| region.freed.is_none() && part.overlaps(self.hull));
@@ -129,10 +157,26 @@ impl Neighbourhood {
 }
 
 impl Region {
+    /// As it is now.
+    pub fn of(tables: &Tables, memory: &AddressSpace, lifetime: &Lifetime) -> Self {
+        let stack = |position: usize| tables.items[position].stack;
+        let end = if lifetime.is_live_at(memory.position()) { None } else { lifetime.end };
+        Self {
+            bytes: lifetime.bytes,
+            memory: lifetime.memory,
+            made: stack(lifetime.made),
+            freed: end.map(|(_, position)| stack(position)),
+        }
+    }
+
+    fn is_live_suballocation(&self) -> bool {
+        self.memory == Memory::Suballocation && self.freed.is_none()
+    }
+
     fn shares_page_with(&self, address: u64) -> bool {
         let page = match self.memory {
             Memory::Driver => return false,
-            Memory::Device | Memory::Pool | Memory::Managed => PAGE,
+            Memory::Device | Memory::Pool | Memory::Managed | Memory::Suballocation => PAGE,
             _ => ALIGNMENT / 2,
         };
         (self.bytes.start / page..=self.bytes.end.saturating_sub(1) / page).contains(&(address / page))

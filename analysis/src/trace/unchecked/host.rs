@@ -6,6 +6,16 @@ kinds! {
     /// Remedy: allocate that memory through CUDA, or accept this for the kernel.
     UNKNOWN_MEMORY = "unknown-memory",
 
+    /// The tensors of PyTorch's allocator could not be recorded, so only whole segments were checked.
+    ///
+    /// Remedy: use a build of PyTorch 2.8 or later that keeps its symbols, as its own wheels do, or accept this.
+    UNKNOWN_TENSORS = "unknown-tensors",
+
+    /// Some of the CPU's accesses to pinned or managed memory could not be watched.
+    ///
+    /// Remedy: allow the assumption `unwatched-cpu-is-ordered`, or give the GPU's bytes pages of their own.
+    UNWATCHED_CPU = "unwatched-cpu",
+
     /// Work conflicts with other work, and only a wait that ends outside the trace may order the two.
     ///
     /// The stream waits for an external semaphore, or for a value that the CPU or another process writes.

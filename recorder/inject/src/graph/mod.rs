@@ -19,6 +19,7 @@ pub mod node_type {
     pub const KERNEL: u32 = 0;
     pub const MEMCPY: u32 = 1;
     pub const MEMSET: u32 = 2;
+    pub const HOST: u32 = 3;
     pub const CHILD_GRAPH: u32 = 4;
     pub const EMPTY: u32 = 5;
     pub const ALLOC: u32 = 10;

@@ -105,6 +105,7 @@ impl<'a> Streams<'a> {
             Row::Event(index) => match host.events[index].kind {
                 HostKind::ContextSync => ["sync".into(), "device".into()],
                 HostKind::StreamSync => ["sync".into(), "stream".into()],
+                HostKind::Recycle => ["reuse".into(), String::new()],
                 kind => kind
                     .name()
                     .split_once('_')
@@ -313,11 +314,13 @@ fn class(host: &Host, row: Row) -> Option<&'static str> {
         Row::Launch(_) => Some("load"),
         Row::Memcpy(_) | Row::Memset(_) => Some("copy"),
         Row::Allocation(index) => {
-            (!matches!(host.allocations[index].memory, Memory::Driver | Memory::Module)).then_some("global")
+            let memory = host.allocations[index].memory;
+            (!matches!(memory, Memory::Driver | Memory::Module | Memory::Arena)).then_some("global")
         }
         Row::Event(index) => match host.events[index].kind {
             ContextSync | StreamSync | EventRecord | EventWait | EventSync | StreamWrite | StreamWait
             | StreamReduce | HostFunction | GraphBegin | GraphEnd => Some("sync"),
+            CpuRead | CpuWrite => Some("copy"),
             _ => None,
         },
     }

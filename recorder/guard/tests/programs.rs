@@ -1,0 +1,301 @@
+//! What programs do to closed pages. Anonymous pages stand for pinned ones, and each case runs in a process of its own.
+
+use std::ffi::{c_int, c_void};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use warptrace_guard::{Access, Observer, Sort, Use, Work};
+
+const PAGE: u64 = 4096;
+const PAGES: u64 = 1024;
+
+static SEEN: Mutex<Vec<Access>> = Mutex::new(Vec::new());
+static GAVE_UP: AtomicU64 = AtomicU64::new(0);
+
+/// The C library's calls that the cases make. Every pointer is to the test's own memory.
+macro_rules! c {
+    ($function:ident($($argument:expr),*)) => {
+        // SAFETY: see above.
+        unsafe { libc::$function($($argument),*) }
+    };
+}
+
+fn map(pages: u64, protection: c_int) -> u64 {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    c!(mmap(null_mut(), (pages * PAGE) as usize, protection, flags, -1, 0)).expose_provenance() as u64
+}
+
+fn pinned() -> u64 {
+    let start = map(PAGES, libc::PROT_READ | libc::PROT_WRITE);
+    warptrace_guard::add_memory(1, start..start + PAGES * PAGE, Sort::Pinned);
+    start
+}
+
+/// Pinned memory whose first 100 bytes a copy is writing.
+fn download() -> u64 {
+    let start = pinned();
+    assert!(warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100)));
+    start
+}
+
+fn load(address: u64) -> u8 {
+    // SAFETY: the cases pass their own mappings.
+    unsafe { pointer::<u8>(address as usize).read_volatile() }
+}
+
+fn store(address: u64, value: u8) {
+    // SAFETY: as above.
+    unsafe { pointer::<u8>(address as usize).write_volatile(value) }
+}
+
+fn at(address: u64) -> *mut c_void {
+    pointer(address as usize)
+}
+
+/// The offset of each access since the last call, and whether it wrote.
+fn seen(start: u64) -> Vec<(u64, bool)> {
+    SEEN.lock().unwrap().drain(..).map(|access| (access.bytes.start - start, access.writes)).collect()
+}
+
+fn a_neighbour_is_innocent_and_hides_nothing() {
+    let start = download();
+    (100..600).for_each(|offset| store(start + offset, 7));
+    assert_eq!((load(start + 599), load(start + 99)), (7, 0));
+    assert_eq!((seen(start), GAVE_UP.load(SeqCst)), (vec![(99, false)], 0));
+    warptrace_guard::release(|_| true);
+    store(start, 1);
+    assert_eq!(seen(start), []);
+}
+
+fn a_source_may_be_read() {
+    let start = pinned();
+    warptrace_guard::watch(Work::default(), Use::Reads(start..start + 2 * PAGE));
+    load(start);
+    store(start + PAGE, 1);
+    assert_eq!(seen(start), [(PAGE, true)]);
+}
+
+fn one_wait_leaves_another_streams_watch() {
+    let start = download();
+    warptrace_guard::watch(Work { stream: 2, ..Work::default() }, Use::Writes(start + 100..start + 200));
+    warptrace_guard::release(|work| work.stream == 2);
+    load(start + 150);
+    load(start + 50);
+    assert_eq!(seen(start), [(50, false)]);
+}
+
+fn an_access_may_span_two_pages() {
+    let start = pinned();
+    warptrace_guard::watch(Work::default(), Use::Reaches(start..start + 2 * PAGE));
+    // SAFETY: the bytes are the mapping's.
+    unsafe { pointer::<u64>((start + PAGE - 4) as usize).write_unaligned(std::hint::black_box(u64::MAX)) };
+    seen(start);
+    assert_eq!((load(start + PAGE - 4), load(start + PAGE + 3)), (255, 255));
+    assert_eq!(seen(start).len(), 2);
+}
+
+fn many_accesses_cost_few_faults() {
+    let start = pinned();
+    for _ in 0..100 {
+        warptrace_guard::watch(Work::default(), Use::Reaches(start..start + PAGES * PAGE));
+        (0..PAGES * PAGE).step_by(64).for_each(|offset| store(start + offset, 1));
+    }
+    assert!((1 << 13..20_000).contains(&seen(start).len()) && GAVE_UP.load(SeqCst) > 0);
+}
+
+fn a_polled_flag_is_let_through() {
+    let start = download();
+    (0..1_000_000).for_each(|_| _ = load(start));
+    assert!((3..10).contains(&seen(start).len()));
+}
+
+fn system_calls_work_and_are_seen() {
+    let start = download();
+    let mut ends = [0; 2];
+    c!(pipe(ends.as_mut_ptr()));
+    store(start + 200, 9);
+    assert_eq!(c!(write(ends[1], at(start + 200), 8)), 8);
+    let vector = libc::iovec { iov_base: at(start + 300), iov_len: 8 };
+    assert_eq!(c!(readv(ends[0], &vector, 1)), 8);
+    assert_eq!(c!(syscall(libc::SYS_write, ends[1], start + 300, 8usize)), 8);
+    assert_eq!(c!(fstat(ends[0], at(start + 1024).cast())), 0);
+    let file = c!(fopen(c"/dev/zero".as_ptr(), c"r+".as_ptr()));
+    assert_eq!(c!(fread(at(start + 2048), 1, 1 << 16, file)), 1 << 16);
+    assert_eq!((load(start + 300), seen(start)), (9, vec![]));
+
+    assert_eq!(c!(fwrite(at(start), 1, 1 << 16, file)), 1 << 16);
+    assert_eq!(seen(start), [(0, false)]);
+    assert_eq!(
+        (c!(write(-1, at(start + 200), 1)), std::io::Error::last_os_error().raw_os_error()),
+        (-1, Some(libc::EBADF))
+    );
+}
+
+fn a_blocked_call_keeps_its_page() {
+    let start = pinned();
+    let mut ends = [0; 2];
+    c!(pipe(ends.as_mut_ptr()));
+    let reader = std::thread::spawn(move || c!(read(ends[0], at(start + 200), 1)));
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+    c!(write(ends[1], c"x".as_ptr().cast(), 1));
+    assert_eq!(reader.join().unwrap(), 1);
+    load(start);
+    assert_eq!(seen(start), [(0, false)]);
+}
+
+fn threads_share_a_page_and_a_lock_on_it() {
+    let start = download();
+    let lock = at(start + 1024).expose_provenance();
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            scope.spawn(move || {
+                let mut all = std::mem::MaybeUninit::uninit();
+                c!(sigfillset(all.as_mut_ptr()));
+                c!(pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), null_mut()));
+                (0..200).for_each(|_| store(start + 512 + thread, load(start + 512 + thread) + 1));
+                for _ in 0..50 {
+                    c!(pthread_mutex_lock(pointer(lock)));
+                    store(start + 600, load(start + 600) + 1);
+                    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+                    c!(pthread_mutex_unlock(pointer(lock)));
+                }
+            });
+        }
+    });
+    assert_eq!([512, 513, 514, 515, 600].map(|offset| load(start + offset)), [200; 5]);
+}
+
+fn nothing_is_closed_under_an_older_thread_that_blocks_faults() {
+    let (blocked, has_blocked) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut all = std::mem::MaybeUninit::uninit();
+        c!(sigfillset(all.as_mut_ptr()));
+        c!(pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), null_mut()));
+        blocked.send(()).unwrap();
+        std::thread::park();
+    });
+    has_blocked.recv().unwrap();
+    let start = pinned();
+    assert!(!warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100)));
+}
+
+fn a_child_has_open_pages() {
+    let start = download();
+    let child = c!(fork());
+    if child == 0 {
+        store(start, 1);
+        c!(_exit(seen(start).len() as c_int));
+    }
+    let mut status = -1;
+    c!(waitpid(child, &mut status, 0));
+    load(start);
+    assert_eq!((status, seen(start)), (0, vec![(0, false)]));
+}
+
+fn the_programs_handler_gets_its_own_faults_only() {
+    static OWN: AtomicU64 = AtomicU64::new(0);
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    extern "C" fn open(_: c_int) {
+        CALLS.fetch_add(1, SeqCst);
+        c!(mprotect(at(OWN.load(SeqCst)), PAGE as usize, libc::PROT_READ));
+    }
+    let handler = open as *const () as usize;
+    let touch_own = || {
+        OWN.store(map(1, libc::PROT_NONE), SeqCst);
+        load(OWN.load(SeqCst));
+    };
+    // Inlined, it would load the function's address once, before the guard has replaced it.
+    #[inline(never)]
+    fn set(handler: usize) -> usize {
+        c!(signal(libc::SIGSEGV, handler))
+    }
+    set(handler);
+    let start = download();
+    touch_own();
+    assert_eq!(set(libc::SIG_DFL), handler);
+    load(start);
+    assert_eq!(set(handler), libc::SIG_DFL);
+    touch_own();
+    load(start + 1);
+    assert_eq!((CALLS.load(SeqCst), seen(start).len()), (2, 2));
+}
+
+/// Python's `subprocess` resets the handlers in such a child.
+fn a_child_that_shares_memory_has_its_own_handlers() {
+    extern "C" fn reset(_: *mut c_void) -> c_int {
+        c!(signal(libc::SIGSEGV, libc::SIG_DFL));
+        0
+    }
+    download();
+    let stack = map(64, libc::PROT_READ | libc::PROT_WRITE) + 64 * PAGE;
+    c!(clone(reset, at(stack), libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD, null_mut()));
+    assert_ne!(c!(signal(libc::SIGSEGV, libc::SIG_DFL)), libc::SIG_DFL, "Rust's own handler is gone");
+}
+
+fn registered_memory_keeps_its_shared_pages_open() {
+    let start = map(4, libc::PROT_READ | libc::PROT_WRITE);
+    let bytes = start + 16..start + 3 * PAGE + 16;
+    warptrace_guard::add_memory(1, bytes.clone(), Sort::Registered);
+    assert!(!warptrace_guard::watch(Work::default(), Use::Writes(bytes.clone())));
+    [16, PAGE, 3 * PAGE].into_iter().for_each(|offset| _ = load(start + offset));
+    warptrace_guard::remove_memory(bytes.start);
+    load(start + PAGE);
+    assert_eq!(seen(start), [(PAGE, false)]);
+}
+
+fn dies_of_a_wild_access() {
+    c!(signal(libc::SIGSEGV, libc::SIG_DFL));
+    let start = download();
+    c!(mprotect(at(start + 2 * PAGE), PAGE as usize, libc::PROT_NONE));
+    load(start + 2 * PAGE);
+}
+
+fn dies_of_a_sent_signal() {
+    c!(signal(libc::SIGSEGV, libc::SIG_DFL));
+    download();
+    c!(raise(libc::SIGSEGV));
+}
+
+fn main() {
+    macro_rules! cases {
+        ($($case:ident)+) => { [$((stringify!($case), $case as fn())),+] };
+    }
+    let cases = cases! {
+        a_neighbour_is_innocent_and_hides_nothing
+        a_source_may_be_read
+        one_wait_leaves_another_streams_watch
+        an_access_may_span_two_pages
+        many_accesses_cost_few_faults
+        a_polled_flag_is_let_through
+        system_calls_work_and_are_seen
+        a_blocked_call_keeps_its_page
+        threads_share_a_page_and_a_lock_on_it
+        nothing_is_closed_under_an_older_thread_that_blocks_faults
+        a_child_has_open_pages
+        the_programs_handler_gets_its_own_faults_only
+        a_child_that_shares_memory_has_its_own_handlers
+        registered_memory_keeps_its_shared_pages_open
+        dies_of_a_wild_access
+        dies_of_a_sent_signal
+    };
+    if let Ok(chosen) = std::env::var("GUARD_CASE") {
+        warptrace_guard::observe(Observer {
+            is_in_program: || true,
+            // Some of these would overflow the alternate stack that Rust gives its threads.
+            access: |access| SEEN.lock().unwrap().push(std::hint::black_box((access, [0u8; 1 << 16])).0),
+            gave_up: || _ = GAVE_UP.fetch_add(1, SeqCst),
+        });
+        return cases.iter().filter(|case| case.0 == chosen).for_each(|case| case.1());
+    }
+    for (name, _) in cases.into_iter().filter(|_| cfg!(target_arch = "x86_64")) {
+        let status = Command::new(std::env::current_exe().unwrap()).env("GUARD_CASE", name).status().unwrap();
+        let is_right =
+            if name.starts_with("dies") { status.signal() == Some(libc::SIGSEGV) } else { status.success() };
+        assert!(is_right, "{name}: {status}");
+        println!("test {name} ... ok");
+    }
+}
