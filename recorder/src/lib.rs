@@ -19,6 +19,7 @@ mod intern;
 mod launches;
 mod lines;
 mod module;
+mod operators;
 mod options;
 mod patches;
 mod program;

@@ -9,6 +9,8 @@ use object::Object;
 use rustc_hash::FxHashMap;
 use warptrace_schema::Frame;
 
+use crate::operators::Operators;
+
 /// A stack as the library reports it. Both lists have the innermost first.
 enum Stack {
     /// Objects and offsets.
@@ -46,12 +48,16 @@ impl Stacks {
             match stack {
                 Stack::Native(places) => {
                     for (path, offset) in places {
-                        let loader = loaders.entry(path.clone()).or_insert_with(|| debug_info(path));
+                        let (loader, operators) = loaders
+                            .entry(path.clone())
+                            .or_insert_with(|| (debug_info(path), Operators::of(path)));
                         // The call is the instruction before the return address.
-                        let calls =
-                            loader.as_ref().and_then(|loader| calls(loader, offset.saturating_sub(1)));
-                        for call in calls.filter(|calls| !calls.is_empty()).unwrap_or(vec![Frame::default()])
-                        {
+                        let address = offset.saturating_sub(1);
+                        let calls = loader.as_ref().and_then(|loader| calls(loader, address));
+                        let operator = operators.as_ref().and_then(|operators| operators.at(address));
+                        let bare =
+                            Frame { function: operator.unwrap_or_default().into(), ..Frame::default() };
+                        for call in calls.filter(|calls| !calls.is_empty()).unwrap_or(vec![bare]) {
                             frames.push(Frame {
                                 object: path.to_string_lossy().into(),
                                 offset: *offset,

@@ -72,7 +72,7 @@ table! {
         object: String,
         /// The return address, relative to where the object was loaded.
         offset: u64,
-        /// The demangled function; empty without debug information.
+        /// The demangled function; empty without debug information, unless it is an operator of PyTorch's.
         function: String,
         /// The source file; empty without debug information.
         file: String,

@@ -33,6 +33,10 @@ table! {
 
 /// The function of a made-up frame, which comes before the Python frames of a call that PyTorch's backward pass has made.
 pub const BACKWARD_PASS: &str = "<backward pass>";
+/// The function of a frame that is one of PyTorch's operators is this, followed by the operator's name.
+pub const OPERATORS: &str = "at::_ops::";
+/// Likewise for a node of a backward pass.
+pub const BACKWARD_NODES: &str = "torch::autograd::generated::";
 
 table! {
     /// The parameters of the driver calls that shape memory and ordering.

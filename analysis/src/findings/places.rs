@@ -1,7 +1,7 @@
 //! Turns instructions and host call stacks into source lines.
 
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Frame, Result, SourceLine};
+use warptrace_schema::{BACKWARD_NODES, Frame, OPERATORS, Result, SourceLine};
 
 use super::{Label, Line};
 use crate::trace::At;
@@ -65,7 +65,10 @@ impl<'a> Places<'a> {
                     inlined_at: Vec::new(),
                     function: function.into(),
                     offset: frame.offset,
-                    label: label.into(),
+                    label: match self.operator(stack) {
+                        Some(operator) if !label.is_empty() => format!("{label}, in {operator}"),
+                        _ => label.into(),
+                    },
                 })
             }
         }
@@ -80,6 +83,15 @@ impl<'a> Places<'a> {
             .iter()
             .skip(stub.map_or(0, |stub| stub + 2))
             .filter(|frame| !SYSTEM_OBJECTS.iter().any(|name| file_name(&frame.object).starts_with(name)))
+    }
+
+    /// The outermost of PyTorch's operators, or the node of a backward pass, as far as the recorded stack reaches.
+    fn operator(&self, stack: u32) -> Option<String> {
+        let operators = self.frames(stack).filter_map(|frame| {
+            let operator = frame.function.strip_prefix(OPERATORS).map(|name| format!("aten::{name}"));
+            operator.or_else(|| frame.function.strip_prefix(BACKWARD_NODES).map(String::from))
+        });
+        operators.last()
     }
 
     /// Whether Python made a call. Its frames lie in no object.

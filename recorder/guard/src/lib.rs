@@ -21,6 +21,7 @@ mod machine;
 mod memory;
 mod signals;
 mod state;
+mod threads;
 mod watches;
 
 use std::ops::Range;

@@ -1,7 +1,7 @@
 //! The handlers of `SIGSEGV` and `SIGTRAP`, with the program's own behind them.
 //!
 //! A thread that faults with the signal blocked is killed. So these two are taken out of every mask that the program sets,
-//! and nothing is closed while an older thread of the program's has them blocked.
+//! and nothing is closed until they are out of those of the older [`threads`].
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -11,12 +11,12 @@ use libc::{sigaction, siginfo_t, sigset_t, ucontext_t};
 
 use crate::calls::Words;
 use crate::watches::Passage;
-use crate::{Access, OBSERVER, imports, machine, state};
+use crate::{Access, OBSERVER, imports, machine, state, threads};
 
 const OURS: [c_int; 2] = [SIGSEGV, SIGTRAP];
 /// The `si_code`s of a fault on a page that is there, but closed.
 const CLOSED: [c_int; 2] = [2, 4];
-/// A new thread has every signal blocked for a moment, so the threads are looked at this often before that is believed.
+/// A thread may be busy, or new and so have every signal blocked for a moment. The threads are tried this often.
 const MOST_LOOKS: u32 = 16;
 /// A gather can touch more pages than this. The others are opened.
 const MOST_LOANS: usize = 4;
@@ -33,6 +33,14 @@ impl Mask {
     fn within(set: &mut sigset_t) -> &mut u64 {
         // SAFETY: a set is an array of words.
         unsafe { &mut *(&raw mut *set).cast() }
+    }
+
+    pub fn has_ours(mask: u64) -> bool {
+        mask & Self::OURS.0 != 0
+    }
+
+    pub fn allow_ours(set: &mut sigset_t) {
+        *Self::within(set) &= !Self::OURS.0;
     }
 
     /// Makes it this thread's, and returns the old one.
@@ -75,28 +83,12 @@ fn install(signal: c_int, programs: &sigaction) -> sigaction {
     old
 }
 
-/// Whether any thread but the driver's has one of our signals blocked. This one is left out, since it holds the lock.
-fn are_blocked_elsewhere() -> bool {
-    let name = |folder: &std::path::Path| std::fs::read(folder.join("comm")).unwrap_or_default();
-    let program = name("/proc/self".as_ref());
-    let own = std::fs::read_link("/proc/thread-self").unwrap_or_default();
-    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return true };
-    threads.flatten().filter(|thread| !own.ends_with(thread.file_name())).any(|thread| {
-        let status = std::fs::read_to_string(thread.path().join("status")).unwrap_or_default();
-        let mask = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigBlk:")?.trim(), 16).ok());
-        let name = name(&thread.path());
-        mask.unwrap_or(0) & Mask::OURS.0 != 0 && (name == program || !name.starts_with(b"cuda"))
-    })
-}
-
 impl Handlers {
     /// Puts our handlers in front, and says whether it is safe to close pages.
     pub fn are_ready(&mut self) -> bool {
         if !self.are_unblocked && self.looks < MOST_LOOKS {
             self.looks += 1;
-            self.are_unblocked = !are_blocked_elsewhere();
+            self.are_unblocked = threads::unblock_others();
         }
         if !self.are_unblocked {
             return false;
@@ -190,7 +182,7 @@ fn fault(address: u64, context: &mut ucontext_t) -> bool {
 /// The C library hands memory to the kernel by itself: a string that it has measured, or a lock that it could not take.
 fn wanted_passage(context: &ucontext_t, access: &Access, is_in_program: bool) -> Passage {
     let is_in_libc = imports::is_in_libc(machine::instruction(context));
-    let blocks_traps = *Mask::within(&mut context.uc_sigmask.clone()) & Mask::OURS.0 != 0;
+    let blocks_traps = Mask::has_ours(*Mask::within(&mut context.uc_sigmask.clone()));
     if is_in_libc && machine::is_atomic(context) {
         Passage::Spare
     } else if !is_in_program
@@ -271,7 +263,7 @@ pub unsafe fn set_action(words: Words, original: impl FnOnce(Words) -> usize) ->
     }
     let mut words = words;
     if let Some(new) = &mut new {
-        *Mask::within(&mut new.sa_mask) &= !Mask::OURS.0;
+        Mask::allow_ours(&mut new.sa_mask);
         words[1] = (&raw const *new).expose_provenance();
     }
     original(words)
@@ -303,7 +295,7 @@ pub unsafe fn set_mask(mut words: Words, original: impl FnOnce(Words) -> usize) 
     // SAFETY: as the caller promises.
     let mut set = unsafe { std::ptr::with_exposed_provenance::<sigset_t>(words[1]).as_ref().copied() };
     if let Some(set) = set.as_mut().filter(|_| words[0] as c_int != libc::SIG_UNBLOCK) {
-        *Mask::within(set) &= !Mask::OURS.0;
+        Mask::allow_ours(set);
         words[1] = (&raw const *set).expose_provenance();
     }
     original(words)

@@ -153,9 +153,7 @@ fn threads_share_a_page_and_a_lock_on_it() {
     std::thread::scope(|scope| {
         for thread in 0..4 {
             scope.spawn(move || {
-                let mut all = std::mem::MaybeUninit::uninit();
-                c!(sigfillset(all.as_mut_ptr()));
-                c!(pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), null_mut()));
+                block_all_signals();
                 (0..200).for_each(|_| store(start + 512 + thread, load(start + 512 + thread) + 1));
                 for _ in 0..50 {
                     c!(pthread_mutex_lock(pointer(lock)));
@@ -169,16 +167,40 @@ fn threads_share_a_page_and_a_lock_on_it() {
     assert_eq!([512, 513, 514, 515, 600].map(|offset| load(start + offset)), [200; 5]);
 }
 
-fn nothing_is_closed_under_an_older_thread_that_blocks_faults() {
+fn block_all_signals() {
+    let mut all = std::mem::MaybeUninit::uninit();
+    c!(sigfillset(all.as_mut_ptr()));
+    c!(pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), null_mut()));
+}
+
+/// Starts a thread with every signal blocked, and lets it fall asleep in `work`.
+fn older_thread(work: impl FnOnce() + Send + 'static) -> std::thread::JoinHandle<()> {
     let (blocked, has_blocked) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        let mut all = std::mem::MaybeUninit::uninit();
-        c!(sigfillset(all.as_mut_ptr()));
-        c!(pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), null_mut()));
-        blocked.send(()).unwrap();
-        std::thread::park();
+    let thread = std::thread::spawn(move || {
+        block_all_signals();
+        blocked.send(c!(gettid())).unwrap();
+        work();
     });
-    has_blocked.recv().unwrap();
+    let status = format!("/proc/self/task/{}/status", has_blocked.recv().unwrap());
+    while !std::fs::read_to_string(&status).unwrap().contains("sleeping") {
+        std::thread::yield_now();
+    }
+    thread
+}
+
+fn an_older_worker_that_blocks_faults_survives_one() {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let worker = older_thread(move || _ = load(receiver.recv().unwrap()));
+    let start = download();
+    // The C library's own use of the signal still works.
+    assert_eq!(c!(setuid(libc::getuid())), 0);
+    sender.send(start).unwrap();
+    worker.join().unwrap();
+    assert_eq!(seen(start), [(0, false)]);
+}
+
+fn nothing_is_closed_under_such_a_thread_that_must_not_be_woken() {
+    older_thread(|| _ = c!(pause()));
     let start = pinned();
     assert!(!warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100)));
 }
@@ -274,7 +296,8 @@ fn main() {
         system_calls_work_and_are_seen
         a_blocked_call_keeps_its_page
         threads_share_a_page_and_a_lock_on_it
-        nothing_is_closed_under_an_older_thread_that_blocks_faults
+        an_older_worker_that_blocks_faults_survives_one
+        nothing_is_closed_under_such_a_thread_that_must_not_be_woken
         a_child_has_open_pages
         the_programs_handler_gets_its_own_faults_only
         a_child_that_shares_memory_has_its_own_handlers

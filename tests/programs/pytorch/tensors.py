@@ -3,6 +3,8 @@
 import sys
 
 import torch
+import triton
+import triton.language as tl
 from kernels import scale_k
 
 N = 1 << 12
@@ -43,6 +45,49 @@ def bug_overrun_into_an_argument():
     x = torch.ones(3 * 512, device="cuda")  # @site
     out = torch.empty_like(x)
     scale_k[(2,)](out, x, len(x), 1024, 2)
+
+
+@triton.jit
+def reverse_k(out, scratch, x, BLOCK: tl.constexpr, BARRIER: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(scratch + i, tl.load(x + i))
+    if BARRIER:
+        tl.debug_barrier()
+    tl.store(out + i, tl.load(scratch + BLOCK - 1 - i))  # @site
+
+
+def reverse(barrier):
+    x = torch.ones(1024, device="cuda")
+    reverse_k[(1,)](torch.empty_like(x), torch.empty_like(x), x, len(x), barrier)
+
+
+def ok_reread_in_another_layout():
+    reverse(True)
+
+
+def bug_reread_in_another_layout():
+    reverse(False)
+
+
+@triton.jit
+def last_sums_k(out, parts, tickets, PROGRAMS: tl.constexpr, SEM: tl.constexpr):
+    tl.store(parts + tl.program_id(0), 1.0)  # @site
+    tl.debug_barrier()
+    if tl.atomic_add(tickets, 1, sem=SEM) == PROGRAMS - 1:
+        tl.store(out, tl.sum(tl.load(parts + tl.arange(0, PROGRAMS))))
+
+
+def last_sums(sem):
+    parts, tickets = torch.zeros(8, device="cuda"), torch.zeros(1, dtype=torch.int32, device="cuda")
+    last_sums_k[(8,)](torch.empty(1, device="cuda"), parts, tickets, 8, sem)
+
+
+def ok_ticket():
+    last_sums("acq_rel")
+
+
+def bug_relaxed_ticket():
+    last_sums("relaxed")
 
 
 def bug_backward_of_a_changing_weight():

@@ -106,6 +106,7 @@ fn a_second_texture_comes_from_memory() {
 fn a_failure_is_ignored() {
     let working = script().launch(FIRST, code());
     assert_hides("failure-is-an-answer", "api-error", working.clone().failure("cudaMalloc", 2));
+    assert_hides("failure-is-an-answer", "api-error", working.clone().failure("cuMemCreate", 800));
     assert_hides("failure-is-an-answer", "api-error", working.clone().failure("cudaFuncSetAttribute", 1));
     for call in ["cudaHostAlloc", "cudaHostRegister", "cuMemMap", "cudaStreamEndCapture"] {
         assert_eq!(working.clone().failure(call, 1).verdict("default"), ["api-error"], "{call}");

@@ -45,6 +45,8 @@ const WORK: [&str; 29] = [
 /// Out of memory, the runtime shutting down, a destroyed context, memory that is registered already or not at all, and
 /// no support.
 const ANSWERS: [u32; 6] = [2, 4, 709, 712, 713, 801];
+/// A machine that is in no fabric answers so when memory is asked for that it could share with one.
+const NO_FABRIC: (&str, u32) = ("cuMemCreate", 800);
 /// A query's word for work that is still running, which is no failure.
 const NOT_READY: u32 = 600;
 
@@ -70,7 +72,8 @@ pub fn check(
         // These only repeat the status of an earlier call.
         let is_own = |call: &&ApiCall| call.result != NOT_READY && !call.name.ends_with("LastError");
         for call in before.iter().filter(is_own) {
-            let is_answer = ANSWERS.contains(&call.result) || !does_work(call);
+            let is_answer =
+                ANSWERS.contains(&call.result) || (&*call.name, call.result) == NO_FABRIC || !does_work(call);
             if is_answer && assumptions.contains(&FAILURE_IS_AN_ANSWER) {
                 observations.caveats.assumed(&FAILURE_IS_AN_ANSWER, At::Stack(call.stack), 1);
             } else {
