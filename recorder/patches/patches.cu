@@ -90,16 +90,21 @@ ACCESS(17, K_remote_load, u32)
 
 PATCH(19, u32 address, u32 size, u32 flags, u32 count, const void* value) {
   return record(data, [&](u32 all) {
-    Row row = {flags & WRITE ? (u32)K_matrix_store : (u32)K_matrix_load};
-    u32 mask = count < 4 ? all & ((1u << 8 * count) - 1) : all;
-    // A row of a matrix holds the values of four lanes, so the digest covers the whole warp's.
-    if (flags & WRITE && value) {
-      u32 hash = hash_value(control_of(data)->head.secret, value, 4 * count);
-      digest(row, all, pair(0, lane_id()) + mix(address, lane_id()), hash);
+    // The library passes no values. A probe passes those of a store in place of the last four arguments.
+    bool probed = PROBES && PROBE_PRESENT(pc);
+    u32 matrices = probed ? PROBE_RANK(pc) : count;
+    Row row = {probed || flags & WRITE ? (u32)K_matrix_store : (u32)K_matrix_load};
+    u32 mask = matrices < 4 ? all & ((1u << 8 * matrices) - 1) : all;
+    if (probed) {
+      u32 hash = mix(control_of(data)->head.secret, size);
+      if (matrices > 1) hash = mix(hash, flags);
+      if (matrices > 2) hash = mix(mix(hash, count), (u64)value);
+      // A row of a matrix holds the values of four lanes, so the digest covers the whole warp's.
+      digest(row, all, mix(mask >> lane_id() & 1 ? address : 0, lane_id()), hash);
     }
     if (!(mask >> lane_id() & 1)) return;
     row.first = operand(mask, address);
-    row.size = size;
+    row.size = 16;
     emit(data, pc, mask, row);
   });
 }

@@ -5,7 +5,7 @@ use warptrace_analysis::{Options, Report};
 use warptrace_schema::{Event, Kind, flags};
 
 use crate::builder::*;
-use crate::instructions::A_BYTES;
+use crate::instructions::BOX_BYTES;
 
 const A: u64 = 0x800;
 const B: u64 = 0x1000;
@@ -92,6 +92,28 @@ fn a_plain_store_that_races_with_an_atomic_after_a_fence() {
 }
 
 #[test]
+fn volatile_data_whose_value_is_compared() {
+    for reader in [PEER, T32] {
+        let stored = || two_blocks().volatile_store(T0, GLOBAL);
+        assert_hides(
+            &WATCHED_WORDS_ARE_FLAGS,
+            stored().volatile_load(reader, GLOBAL).compare(reader),
+            "volatile-race",
+        );
+        assert_hides(&WATCHED_WORDS_ARE_FLAGS, stored().volatile_poll(reader, GLOBAL), "volatile-race");
+    }
+}
+
+#[test]
+fn threads_that_were_meant_to_have_a_volatile_word_each() {
+    for other in [PEER, T32] {
+        let trace =
+            two_blocks().volatile_store(T0, GLOBAL).volatile_store(other, GLOBAL).at_same_instruction();
+        assert_hides(&ANY_VOLATILE_STORE_MAY_WIN, trace, "volatile-race");
+    }
+}
+
+#[test]
 fn a_reader_that_ignores_the_value_of_its_flag() {
     let released = two_blocks().store(T0, GLOBAL).fence(T0, GPU_SCOPE).atomic(T0, FLAG, GPU_SCOPE);
     assert_hides(&READS_SEE_EARLIER_RELEASES, taken_over(released), "global-race");
@@ -161,18 +183,10 @@ fn an_operand_that_one_warp_rewrites_after_its_own_wait() {
 }
 
 #[test]
-fn an_operand_that_is_rewritten_after_the_wait_of_another_warpgroup() {
-    let second = Lanes { warp: 4, ..W0 };
-    let both = Builder::new(1, 8).wgmma(0, A, B).syncthreads().wgmma(1, A, 2 * B);
-    let trace = both.wgmma_wait(second).store(Lanes { mask: 1, ..second }, B);
-    assert_hides(&TENSOR_CORES_IN_ORDER, trace, "source-changed-in-flight");
-}
-
-#[test]
-fn a_tile_that_is_scaled_in_place_with_no_fence() {
-    let copied = with_barriers(Builder::new(1, 4)).arrive(T0, FULL, A_BYTES).bulk_load(T0, A, A_BYTES, FULL);
-    let scaled = copied.wait(W0, FULL).load(W0, A).store(W0, A);
-    assert_hides(&TILE_REWRITTEN_IN_PLACE, scaled.wgmma(0, A, B), "missing-proxy-fence");
+fn a_tensor_map_that_is_rewritten_after_a_wait_for_other_copies() {
+    let first = with_barriers(trace()).arrive(T0, FULL, 2 * BOX_BYTES).tensor_load(T0, A, GLOBAL, FULL);
+    let second = first.wait_group(T0, 0).tensor_load(T0, B, 2 * GLOBAL, FULL);
+    assert_hides(&GROUP_WAIT_FREES_MAP, second.wait(T0, FULL), "source-changed-in-flight");
 }
 
 #[test]

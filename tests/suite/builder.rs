@@ -57,6 +57,7 @@ pub struct Builder {
     pub launch: Launch,
     pub rows: Vec<Event>,
     pub patterns: Vec<Pattern>,
+    pub boxes: Vec<TensorBox>,
     code: BTreeMap<(u32, u32), Vec<u128>>,
     /// By block and barrier: its count, and the arrivals so far.
     mbarriers: BTreeMap<(u32, u64), (u32, u32)>,
@@ -82,6 +83,7 @@ impl Builder {
             launch,
             rows: Vec::new(),
             patterns: Vec::new(),
+            boxes: Vec::new(),
             code,
             mbarriers,
             exited,
@@ -378,7 +380,7 @@ impl Builder {
             std::slice::from_ref(&self.launch),
             &self.stamped(),
             &self.patterns,
-            &[],
+            &self.boxes,
             file_rows,
         );
         writer

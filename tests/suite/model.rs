@@ -3,7 +3,7 @@
 use warptrace_schema::{Event, Kind};
 
 use crate::builder::*;
-use crate::instructions::B_BYTES;
+use crate::instructions::{A_BYTES, B_BYTES};
 
 const A: u64 = 0x800;
 const B: u64 = 0x1000;
@@ -155,4 +155,57 @@ fn every_shared_operand_has_both_bounds() {
         assert_rules(faulty, ["out-of-bounds"]);
         assert_rules(repaired, []);
     }
+}
+
+#[test]
+fn volatile_data_needs_order() {
+    for other in [PEER, T32] {
+        let stored = || Builder::new(2, 2).volatile_store(T0, GLOBAL);
+        assert_rules(stored().volatile_load(other, GLOBAL), ["volatile-race"]);
+        assert_rules(stored().volatile_store(other, GLOBAL), ["volatile-race"]);
+        assert_rules(stored().volatile_store(other, GLOBAL + 4), []);
+        let released = stored().fence(T0, GPU_SCOPE).atomic(T0, FLAG, GPU_SCOPE);
+        assert_rules(released.volatile_poll(other, FLAG).volatile_load(other, GLOBAL), []);
+    }
+}
+
+#[test]
+fn a_flag_with_no_fence_shows_that_a_compared_word_is_data() {
+    let handed_over = |trace: Builder| {
+        trace.atomic(T0, FLAG, GPU_SCOPE).volatile_poll(PEER, FLAG).volatile_load(PEER, GLOBAL).compare(PEER)
+    };
+    let stored = || Builder::new(2, 1).volatile_store(T0, GLOBAL);
+    assert_rules(handed_over(stored()), ["missing-release"]);
+    assert_rules(handed_over(stored().fence(T0, BLOCK_SCOPE)), ["scope-too-narrow"]);
+    assert_rules(handed_over(stored().fence(T0, GPU_SCOPE)), []);
+}
+
+#[test]
+fn a_warpgroups_wait_does_not_complete_the_wgmma_of_another() {
+    let second = Lanes { warp: 4, ..W0 };
+    let rewritten =
+        |trace: Builder| trace.wgmma(1, A, 2 * B).wgmma_wait(second).store(Lanes { mask: 1, ..second }, B);
+    let issued = || Builder::new(1, 8).wgmma(0, A, B);
+    assert_rules(rewritten(issued().syncthreads()), ["source-changed-in-flight"]);
+    assert_rules(rewritten(issued().wgmma_wait(W0).syncthreads()), []);
+}
+
+#[test]
+fn a_tile_that_is_rewritten_in_place_needs_a_fence() {
+    let copied = Builder::new(1, 4).mbarrier(T0, FULL, 1).syncthreads().arrive(T0, FULL, A_BYTES);
+    let scaled = copied.bulk_load(T0, A, A_BYTES, FULL).wait(W0, FULL).load(W0, A).store(W0, A);
+    assert_rules(scaled.clone().wgmma(0, A, B), ["missing-proxy-fence"]);
+    assert_rules(scaled.proxy_fence(W0).syncthreads().wgmma(0, A, B), []);
+}
+
+/// Four warps use a barrier for two. The third's row comes too late for the first generation, but the warp does not.
+#[test]
+fn a_warp_may_leave_a_barrier_in_the_place_of_one_whose_row_came_first() {
+    let warp = |warp| Lanes { warp, ..W0 };
+    let meet = |trace: Builder, by: Lanes| trace.named(by, Kind::BarrierSync, 1, 64);
+    let start = Builder::new(1, 4).mbarrier(T0, FULL, 1).syncthreads();
+    let three = [0, 1, 2].map(warp).into_iter().fold(start, meet);
+    let left = three.arrive(Lanes { mask: 1, ..warp(2) }, FULL, 0);
+    let report = meet(left, warp(3)).finished().report("default", usize::MAX);
+    assert!(report.findings.is_empty() && report.unchecked.is_empty(), "{report:#?}");
 }

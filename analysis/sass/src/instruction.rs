@@ -32,6 +32,10 @@ impl Register {
     pub fn plus(self, n: u8) -> Register {
         Register { number: self.number.saturating_add(n), ..self }
     }
+
+    pub fn is_predicate(self) -> bool {
+        matches!(self.file, File::Predicate | File::UniformPredicate)
+    }
 }
 
 /// A predicate as an operand. With no register it is the constant `!negated`.

@@ -1,6 +1,6 @@
 //! Recovers from a function's machine code (SASS, sm_75 to sm_120) what the Compute Sanitizer callbacks
 //! leave out: fences and other instructions with no callback, the counts and bytes of mbarriers, the
-//! footprint of a wgmma, and spin loops. [`Probing`] edits the code so that the recorder is told more.
+//! footprint of a wgmma, spin loops and what they wait for. [`Probing`] edits the code so that the recorder is told more.
 //!
 //! The code is untrusted. No query panics, and each takes time at most linear in the size of the code.
 //! Nothing is cached but the tables that all queries share, so callers should keep the answers. Any answer
@@ -11,6 +11,7 @@
 mod between;
 mod bits;
 mod constants;
+mod counter;
 mod effects;
 mod expr;
 mod flow;
@@ -24,6 +25,7 @@ mod probe;
 mod semantics;
 mod shuffle;
 mod slice;
+mod uses;
 mod value;
 mod wgmma;
 
@@ -31,11 +33,13 @@ use std::sync::OnceLock;
 
 pub use between::{Blind, Step};
 pub use constants::ConstantRead;
+pub use counter::Awaited;
 pub use expr::Expr;
 pub use inputs::Env;
 pub use op::{Op, Scope};
 pub use params::LoadedParams;
 pub use probe::{CodeMemory, Operands, Outcome, PROBED_ARCH, Probing, marker, read_uniform_registers};
+pub use uses::Destinations;
 pub use wgmma::{Tile, Wgmma};
 
 use effects::Writes;
@@ -97,6 +101,24 @@ impl Code {
         let instruction = self.index(offset).map(|at| self.instruction(at));
         instruction.is_some_and(|it| matches!(it.operation(), 0x18a | 0x1a8) && it.field(87, 4) == EXCHANGE)
             && self.drops_result(offset)
+    }
+
+    /// Whether the instruction at `offset` is a `volatile` load or store of global memory. A relaxed one of system
+    /// scope is the same instruction, but the toolkit's atomic types make theirs through generic addresses.
+    pub fn is_volatile(&self, offset: u32) -> bool {
+        // LDG, STG
+        matches!(self.operation(offset), Some(0x181 | 0x186))
+            && self.op(offset) == Op::Access { scope: Some(Scope::System) }
+    }
+
+    /// Whether the instruction at `offset` is an atomic or a reduction on global memory.
+    pub fn is_atomic(&self, offset: u32) -> bool {
+        matches!(self.operation(offset), Some(0x18a | 0x18b | 0x18e | 0x1a2 | 0x1a3 | 0x1a6 | 0x1a8 | 0x1a9))
+    }
+
+    /// Whether the instruction at `offset` is a compare-and-swap.
+    pub fn is_exchange(&self, offset: u32) -> bool {
+        self.index(offset).is_some_and(|at| self.instruction(at).is_exchange())
     }
 
     /// Whether the instruction at `offset` is a bulk or tensor load that takes a mask of the blocks to deliver to.

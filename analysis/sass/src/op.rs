@@ -92,6 +92,10 @@ pub enum Op {
     },
     /// `wgmma.mma_async`, of any element type.
     Wgmma,
+    /// `STSM`: `stmatrix`, of so many matrices.
+    MatrixStore {
+        matrices: u8,
+    },
     Other,
 }
 
@@ -137,6 +141,7 @@ impl Instruction {
         match self.operation() {
             0x02d => Op::GridTrigger,
             0x02e => Op::GridWait,
+            0x044 => Op::MatrixStore { matrices: 1 << self.field(72, 2).min(2) },
             0x11d => match self.field(77, 2) {
                 1 => Op::BarArrive,
                 0 | 2 => Op::BarSync,

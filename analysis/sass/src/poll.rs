@@ -17,12 +17,15 @@ const MAX_LOOP: usize = 96;
 const LD: u32 = 0x180;
 const LDG: u32 = 0x181;
 const LDS: u32 = 0x184;
-/// `ATOM.CAS`, `ATOMS.CAS` and `ATOMG.CAS`.
-const EXCHANGES: [u32; 3] = [0x18b, 0x18d, 0x1a9];
 
 impl Instruction {
     fn is_load(self) -> bool {
         matches!(self.operation(), LD | LDG | LDS) && !self.guard().never()
+    }
+
+    /// `ATOM.CAS`, `ATOMS.CAS` or `ATOMG.CAS`.
+    pub(crate) fn is_exchange(self) -> bool {
+        matches!(self.operation(), 0x18b | 0x18d | 0x1a9)
     }
 
     /// Whether it shows that a loop does work besides waiting.
@@ -30,9 +33,11 @@ impl Instruction {
         match self.op() {
             Op::Access { .. } => !matches!(self.operation(), LD | LDG),
             Op::BarSync | Op::BarArrive | Op::ClusterArrive | Op::ClusterWait | Op::MbarArrive { .. } => true,
-            Op::CopyAsync { .. } | Op::TensorLoad | Op::TensorStore | Op::Wgmma => true,
-            // STSM, CALL, STS, ATOMS, UBLKCP, STAS
-            _ => matches!(self.operation(), 0x044 | 0x143 | 0x144 | 0x188 | 0x18c | 0x18d | 0x1ba | 0x1bd),
+            Op::CopyAsync { .. } | Op::TensorLoad | Op::TensorStore | Op::Wgmma | Op::MatrixStore { .. } => {
+                true
+            }
+            // CALL, STS, ATOMS, UBLKCP, STAS
+            _ => matches!(self.operation(), 0x143 | 0x144 | 0x188 | 0x18c | 0x18d | 0x1ba | 0x1bd),
         }
     }
 
@@ -58,8 +63,7 @@ impl Code {
     /// programmers build the atomics that the hardware lacks, and a stale value only costs another turn.
     pub fn feeds_exchange(&self, offset: u32) -> bool {
         let Some(at) = self.index(offset).filter(|&at| self.instruction(at).is_load()) else { return false };
-        let is_exchange =
-            |&at: &usize| at < self.len() && EXCHANGES.contains(&self.instruction(at).operation());
+        let is_exchange = |&at: &usize| self.instruction(at).is_exchange();
         if !(at.saturating_sub(MAX_LOOP)..at + 2 * MAX_LOOP).any(|near| is_exchange(&near)) {
             return false;
         }

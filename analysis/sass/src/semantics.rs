@@ -28,6 +28,12 @@ struct Evaluation<'s, 'a> {
 }
 
 impl Slice<'_> {
+    /// The value of an operand of the instruction at `at`.
+    pub fn operand(&mut self, operand: Operand, at: usize) -> Option<Id> {
+        let instruction = self.code.instruction(at);
+        Evaluation { slice: self, instruction, at }.word(operand, 0)
+    }
+
     /// What the instruction at `at` leaves in `register` when its guard is true.
     pub fn result(&mut self, register: Register, at: usize) -> Option<Id> {
         let instruction = self.code.instruction(at);

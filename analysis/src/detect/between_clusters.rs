@@ -7,15 +7,15 @@
 use rayon::prelude::*;
 use warptrace_schema::Launch;
 
-use super::conflict::{class_of, excuse};
+use super::conflict::{Conflict, class_of, conflict, excuse, volatile_excuse};
 use super::flag_chains::{Budget, FlagChains, IndexedLog, Placed};
 use super::global_log::{GlobalLog, Suspect};
 use super::pieces::first_address;
-use super::race::{Gap, Race, Side};
+use super::race::{BrokenFlag, Gap, Race, Side};
 use crate::order::assumptions::{AssumptionSet, IMPLICIT_ACQUIRE, READS_SEE_EARLIER_RELEASES};
 use crate::order::{Notes, Strength};
 use crate::trace::unchecked::{SEARCH_TOO_LONG, TOO_MANY_ACCESSES};
-use crate::trace::{Class, Lanes, Program, UncheckedKind};
+use crate::trace::{Class, Lanes, Program, SiteId, UncheckedKind, Watch};
 
 /// A list gets a [`Watermark`] once so many of its accesses are past the last.
 const WATERMARK_STEP: usize = 8;
@@ -43,6 +43,8 @@ struct Comparison<'a> {
     chains: FlagChains<'a>,
     /// Whether any log lacks strong reads or releases.
     lacks_flags: bool,
+    /// Whether any thread has run a compare-and-swap.
+    has_locks: bool,
 }
 
 /// What one thread has found.
@@ -58,6 +60,8 @@ struct Kept<'a> {
     accesses: Vec<(Placed<'a>, u128)>,
     /// At least the bytes of all of them.
     bytes: u128,
+    /// Whether any of them was volatile.
+    has_volatile: bool,
     watermark: Watermark,
 }
 
@@ -78,9 +82,11 @@ enum Verdict {
 
 /// Compares the logs of a launch's clusters.
 pub fn compare<'a, C: Collector>(setting: Setting<'a>, logs: Vec<GlobalLog>) -> (C, Notes<'a>) {
-    let logs = IndexedLog::index_all(logs);
+    let logs = IndexedLog::index_all(setting, logs);
     let lacks_flags = logs.iter().any(|log| log.log.lacks_flags);
-    let comparison = Comparison { setting, chains: FlagChains::new(&logs), lacks_flags };
+    let mut sites = logs.iter().flat_map(|log| log.log.write_hulls.keys());
+    let has_locks = sites.any(|&site| setting.program.site(site).is_exchange);
+    let comparison = Comparison { setting, chains: FlagChains::new(&logs), lacks_flags, has_locks };
 
     // Whatever is ordered after an access has seen a later ticket, so this order never goes against happens-before.
     let keyed = logs.par_iter().flat_map_iter(|log| {
@@ -162,9 +168,10 @@ impl Comparison<'_> {
             let mut reported = Vec::new();
             let mut undecided = None;
             budget.0 = budget.0.max(0).saturating_add(self.setting.steps_per_access);
-            for rival in Class::ALL.into_iter().filter(|rival| rival.conflicts(class)) {
+            let is_volatile = new.logged.access.is_volatile();
+            for rival in Class::ALL.into_iter().filter(|rival| rival.writes() || class.writes()) {
                 let list = &mut kept[rival as usize];
-                if list.bytes & bytes == 0 {
+                if list.bytes & bytes == 0 || !(rival.conflicts(class) || is_volatile || list.has_volatile) {
                     continue;
                 }
                 let first = list.ordered_before(new, &mut budget);
@@ -178,16 +185,16 @@ impl Comparison<'_> {
                     if left & bytes == 0 || std::ptr::eq(old.log, new.log) || reported.contains(&site) {
                         continue;
                     }
-                    match self.judge(old, new, left & bytes, &mut budget, &mut outcome.notes) {
-                        Verdict::Ordered => {}
-                        Verdict::Undecided(kind) => undecided = Some(kind),
-                        Verdict::Unordered => {
+                    match self.judge([old, new], left & bytes, &mut budget, &mut outcome.notes) {
+                        Ok(None) => {}
+                        Err(kind) => undecided = Some(kind),
+                        Ok(Some(race)) => {
                             reported.push(site);
-                            outcome.races.race(self.setting, &self.describe(old, new, left & bytes));
+                            outcome.races.race(self.setting, &race);
                         }
                     }
                 }
-                if class == Class::Write {
+                if class == Class::Write || (is_volatile && class.writes() && rival.is_strong()) {
                     list.hide(first, bytes);
                 }
             }
@@ -196,6 +203,7 @@ impl Comparison<'_> {
             }
             kept[class as usize].accesses.push((new, bytes));
             kept[class as usize].bytes |= bytes;
+            kept[class as usize].has_volatile |= is_volatile;
         }
     }
 
@@ -212,27 +220,63 @@ impl Comparison<'_> {
         }
     }
 
-    /// Whether two accesses that conflict on these bytes are excused, or are ordered either way. An excuse spares the
-    /// search, which takes longest where there is no order.
+    /// The race, if there is one, between two accesses that share these bytes. An excuse spares the search, which takes
+    /// longest where there is no order.
     fn judge(
         &self,
-        old: Placed,
-        new: Placed,
+        [old, new]: [Placed; 2],
         bytes: u128,
         budget: &mut Budget,
         notes: &mut Notes,
-    ) -> Verdict {
-        if let Some(assumption) = excuse(&old.logged.access, &new.logged.access)
-            && [old, new].iter().all(|placed| notes.assume(assumption, placed.logged.access.site))
-        {
-            return Verdict::Ordered;
-        }
-        match self.order(old, new, bytes, budget, notes) {
-            Verdict::Unordered if old.logged.clock.latest_ticket == new.logged.clock.latest_ticket => {
-                self.order(new, old, bytes, budget, notes)
+    ) -> Result<Option<Race>, &'static UncheckedKind> {
+        let [a, b] = [&old.logged.access, &new.logged.access];
+        let Some(conflict) = conflict(a, b, false) else { return Ok(None) };
+        let excuse = match excuse(a, b) {
+            // Data that a flag was meant to hand over is no flag itself.
+            None if conflict == Conflict::Volatile => {
+                volatile_excuse(a, b).filter(|_| self.broken_flag([old, new], bytes, conflict).is_none())
             }
-            verdict => verdict,
+            assumption => assumption,
+        };
+        if excuse
+            .is_some_and(|assumption| notes.assume(assumption, a.site) && notes.assume(assumption, b.site))
+        {
+            return Ok(None);
         }
+
+        let mut pair = [old, new];
+        let mut verdict = self.order(old, new, bytes, budget, notes);
+        if matches!(verdict, Verdict::Unordered)
+            && old.logged.clock.latest_ticket == new.logged.clock.latest_ticket
+        {
+            pair = [new, old];
+            verdict = self.order(new, old, bytes, budget, notes);
+        }
+        match verdict {
+            Verdict::Ordered => Ok(self.flaw_in_order(pair, bytes)),
+            Verdict::Undecided(kind) => Err(kind),
+            Verdict::Unordered => Ok(Some(match self.broken_flag([old, new], bytes, conflict) {
+                Some((pair, flag)) => race(pair, bytes, Gap::BetweenClusters(Some(flag))),
+                None => race([old, new], bytes, Gap::BetweenClusters(None)),
+            })),
+        }
+    }
+
+    /// What can still be wrong with two accesses of which the first happens before the second.
+    #[inline]
+    fn flaw_in_order(&self, [first, second]: [Placed; 2], bytes: u128) -> Option<Race> {
+        let later = &second.logged.access;
+        if later.agent.uses_async_proxy() {
+            let needs_fence = first.logged.access.is_thread_write() && !later.writes;
+            return (needs_fence && first.lacks_proxy_fence(bytes, second))
+                .then(|| race([first, second], bytes, Gap::ProxyFence));
+        } else if !self.has_locks {
+            return None;
+        }
+        [[first, second], [second, first]].into_iter().find_map(|[holder, taker]| {
+            let flag = taker.unacquired_lock(self.setting.program, holder)?;
+            Some(race([holder, taker], bytes, Gap::BetweenClusters(Some(flag))))
+        })
     }
 
     /// Whether `first` happens before `second`.
@@ -245,7 +289,7 @@ impl Comparison<'_> {
         notes: &mut Notes,
     ) -> Verdict {
         let access = &first.logged.access;
-        let can_be_read = access.writes && (access.strength == Strength::Strong || access.may_be_flag);
+        let can_be_read = access.writes && (class_of(access, false).is_strong() || access.may_be_flag);
         let verdict = self.through_flags(first, second, bytes, budget, notes);
         if matches!(verdict, Verdict::Ordered) || !can_be_read {
             return verdict;
@@ -304,23 +348,38 @@ impl Comparison<'_> {
         self.setting.program.kernel_of(self.setting.launch).features.fences || self.chains.has_releases()
     }
 
+    /// A flag that was meant to order two accesses, and the order that it was meant to put them in.
     #[cold]
-    fn describe(&self, a: Placed, b: Placed, bytes: u128) -> Race {
+    fn broken_flag<'p>(
+        &self,
+        [a, b]: [Placed<'p>; 2],
+        bytes: u128,
+        conflict: Conflict,
+    ) -> Option<([Placed<'p>; 2], BrokenFlag)> {
         let program = self.setting.program;
-        let (first, second, flag) = match a.broken_flag(program, bytes, b) {
-            None if let Some(flag) = b.broken_flag(program, bytes, a) => (b, a, Some(flag)),
-            flag => (a, b, flag),
+        let reads_flag = |site: SiteId| match conflict {
+            // An atomic whose result nobody looks at is a counter, and no flag.
+            Conflict::Data => !program.site(site).drops_result,
+            Conflict::Volatile => program.watch(site) == Some(Watch::Waits),
         };
-        let side = |placed: Placed| {
-            let access = placed.logged.access;
-            let lanes = if access.agent.acts_by_lanes() {
-                placed.logged.end(bytes).lanes.lowest()
-            } else {
-                Lanes::NONE
-            };
-            Side { access, cluster: placed.log.log.cluster, lanes, after_copy: false }
-        };
-        let address = first_address(a.logged.line, bytes).into();
-        Race { first: side(first), second: side(second), address, gap: Gap::BetweenClusters(flag) }
+        [[a, b], [b, a]].into_iter().find_map(|[first, second]| {
+            Some(([first, second], first.broken_flag(bytes, second, reads_flag)?))
+        })
+    }
+}
+
+#[cold]
+fn race([first, second]: [Placed; 2], bytes: u128, gap: Gap) -> Race {
+    let side = |placed: Placed| {
+        let access = placed.logged.access;
+        let lanes =
+            if access.agent.acts_by_lanes() { placed.logged.end(bytes).lanes.lowest() } else { Lanes::NONE };
+        Side { access, cluster: placed.log.log.cluster, lanes, after_copy: false }
+    };
+    Race {
+        first: side(first),
+        second: side(second),
+        address: first_address(first.logged.line, bytes).into(),
+        gap,
     }
 }

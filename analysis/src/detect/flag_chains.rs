@@ -14,14 +14,11 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::between_clusters::Setting;
+use super::counters::Counters;
 use super::global_log::{GlobalLog, LoggedAccess, LoggedRead, LoggedWrite};
 use super::pieces::LINE;
-use super::race::{BrokenFlag, Lack};
 use crate::order::{Epoch, View};
-use crate::trace::Program;
-
-/// Only so many of a thread's latest reads are looked at for a flag that was meant to order a race.
-const MAX_READS_BLAMED: usize = 256;
 
 /// A cluster's log, indexed for the search.
 pub struct IndexedLog {
@@ -50,8 +47,9 @@ pub struct FlagChains<'a> {
 }
 
 impl IndexedLog {
-    pub fn index_all(mut logs: Vec<GlobalLog>) -> Vec<Self> {
+    pub fn index_all(setting: Setting, mut logs: Vec<GlobalLog>) -> Vec<Self> {
         logs.sort_unstable_by_key(|log| log.cluster);
+        let counters = Counters::new(setting, &logs);
         let mut first_release = FxHashMap::<u64, u64>::default();
         for write in logs.iter().flat_map(|log| &log.writes).filter(|write| write.is_release()) {
             let first = first_release.entry(write.address).or_insert(write.ticket);
@@ -63,8 +61,9 @@ impl IndexedLog {
         let index = |mut log: GlobalLog| {
             log.writes.sort_by_key(|write| write.address);
             let links = log.reads.iter().filter(is_link).scan(0, |greatest, read| {
-                *greatest = read.ticket.max(*greatest);
-                Some((*read, *greatest))
+                let ticket = counters.ticket_of(setting, log.cluster, read);
+                *greatest = ticket.max(*greatest);
+                Some((LoggedRead { ticket, ..*read }, *greatest))
             });
             let mut by_address = Vec::from_iter(0..log.reads.len() as u32);
             by_address.sort_by_key(|&place| log.reads[place as usize].address);
@@ -83,13 +82,13 @@ impl IndexedLog {
     }
 }
 
-fn newest_read(view: &View) -> u32 {
+pub fn newest_read(view: &View) -> u32 {
     view.epochs().map(|epoch| epoch.time).max().unwrap_or(0)
 }
 
 impl<'a> Placed<'a> {
     /// Its cluster's later strong writes to an address, in order.
-    fn later_writes(self, address: u64) -> impl Iterator<Item = &'a LoggedWrite> {
+    pub fn later_writes(self, address: u64) -> impl Iterator<Item = &'a LoggedWrite> {
         let writes = &self.log.log.writes;
         let first = writes
             .partition_point(|write| (write.address, write.number) < (address, self.logged.writes_before));
@@ -118,33 +117,6 @@ impl<'a> Placed<'a> {
                 && read.ticket >= write.ticket
                 && bytes >> (read.address % LINE) & 1 == 1
                 && self.logged.clock.seen.known(read.epoch).any()
-        })
-    }
-
-    /// Looks for a flag that was meant to put some of its bytes before `second`, and says what it lacks.
-    #[cold]
-    pub fn broken_flag(self, program: &Program, bytes: u128, second: Placed) -> Option<BrokenFlag> {
-        let end = self.logged.end(bytes);
-        let seen = &second.logged.clock.seen;
-        let reads = second.log.log.reads[..newest_read(seen) as usize].iter().rev().take(MAX_READS_BLAMED);
-        // An atomic whose result nobody looks at is a counter, and no flag.
-        let mut reads =
-            reads.filter(|read| seen.known(read.epoch).any() && !program.site(read.site).drops_result);
-        reads.find_map(|read| {
-            let is_flag = |write: &&LoggedWrite| {
-                write.ticket <= read.ticket && write.follows(end) && write.site != self.logged.access.site
-            };
-            let write = self.later_writes(read.address).filter(is_flag).last()?;
-            let is_released = write.clock.gpu.knows(end);
-            let lacks = if write.is_narrow || read.is_narrow || (write.clock.block.knows(end) && !is_released)
-            {
-                Lack::Scope
-            } else if is_released {
-                Lack::Acquire
-            } else {
-                Lack::Release
-            };
-            Some(BrokenFlag { write: write.site, read: read.site, lacks })
         })
     }
 }

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::pieces::{LINE, Piece, Pieces, span_of};
 use super::race::{Gap, Race, Side};
-use crate::order::{Access, Actor, Clock, Epoch, Order, Past, StrongRead, StrongWrite};
-use crate::trace::bytes::ByteSet;
+use crate::order::{Access, Actor, Clock, Epoch, Order, Past, StrongRead, StrongWrite, Use};
+use crate::trace::bytes::{ByteSet, Span};
 use crate::trace::op::Scope;
 use crate::trace::{Lanes, SiteId};
 
@@ -74,10 +74,11 @@ pub struct LoggedRead {
     pub address: u64,
     /// It may have seen the writes up to this ticket.
     pub ticket: u64,
-    pub site: SiteId,
     pub is_narrow: bool,
     /// How [`Clock::seen`] names it. The time is its place in the log, counted from 1.
     pub epoch: Epoch,
+    /// The read itself.
+    pub by: Use,
 }
 
 /// A race within a cluster that stands unless other clusters have ordered its two accesses.
@@ -93,6 +94,8 @@ pub struct GlobalLog {
     pub writes: Vec<LoggedWrite>,
     pub reads: Vec<LoggedRead>,
     pub suspects: Vec<Suspect>,
+    /// Between which addresses each instruction writes strongly, whether its writes are logged or not.
+    pub write_hulls: FxHashMap<SiteId, Span>,
     /// Whether strong reads or releases were left out for lack of room.
     pub lacks_flags: bool,
     /// How many accesses and suspects were.
@@ -190,7 +193,12 @@ impl<'a> LogWriter<'a> {
     pub fn write(&mut self, &StrongWrite { by, address, scope, ticket, clock, past }: &StrongWrite) {
         let is_narrow = scope < Scope::Gpu;
         let is_hint = is_narrow || clock.gpu.is_empty();
-        if !self.logs_flags || (is_hint && (self.log.accesses.is_empty() || self.hints >= MAX_HINTS)) {
+        if !self.logs_flags {
+            return;
+        }
+        let hull = self.log.write_hulls.entry(by.site).or_insert(Span::NONE);
+        *hull = hull.hull(Span::new(address, 1));
+        if is_hint && (self.log.accesses.is_empty() || self.hints >= MAX_HINTS) {
             return;
         } else if self.is_full() {
             self.log.lacks_flags |= !is_hint;
@@ -215,7 +223,7 @@ impl<'a> LogWriter<'a> {
     /// Logs a read, and returns its number. One that can have seen nothing new, as in a spin loop, is left out.
     pub fn read(&mut self, &StrongRead { by, address, scope, .. }: &StrongRead, ticket: u64) -> Option<u32> {
         let epoch = Epoch { time: self.log.reads.len() as u32 + 1, ..by.epoch() };
-        let read = LoggedRead { address, ticket, site: by.site, is_narrow: scope < Scope::Gpu, epoch };
+        let read = LoggedRead { address, ticket, is_narrow: scope < Scope::Gpu, epoch, by };
         let gist = |read: &LoggedRead| (read.address, read.ticket, read.is_narrow, read.epoch.lanes);
         if !self.logs_flags || self.last_reads.get(&epoch.actor).is_some_and(|last| gist(last) == gist(&read))
         {

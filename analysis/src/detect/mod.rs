@@ -8,8 +8,10 @@
 
 pub mod between_clusters;
 pub mod conflict;
+mod counters;
 pub mod first_touches;
 mod flag_chains;
+mod flag_faults;
 pub mod global_log;
 pub mod host;
 pub mod overlaps;

@@ -17,12 +17,20 @@ pub struct Contested {
     pub all: ByteSet,
     /// Between two clusters.
     pub between: ByteSet,
+    /// Of the bytes near volatile accesses, those that a thread waits for, and those that one may react to.
+    pub awaited: ByteSet,
+    pub watched: ByteSet,
 }
 
 impl Contested {
     pub fn union(&self, other: &Self) -> Self {
         let both = |a: &ByteSet, b: &ByteSet| a.spans().iter().chain(b.spans()).copied().collect();
-        Self { all: both(&self.all, &other.all), between: both(&self.between, &other.between) }
+        Self {
+            all: both(&self.all, &other.all),
+            between: both(&self.between, &other.between),
+            awaited: both(&self.awaited, &other.awaited),
+            watched: both(&self.watched, &other.watched),
+        }
     }
 }
 
@@ -46,6 +54,10 @@ impl OverlapFinder {
     #[inline(always)]
     pub fn claim(&mut self, file: &File, row: &Row, operand: &Operand) {
         match operand.footprint {
+            // Volatile data may need order, like any other.
+            Footprint::Lanes(lanes) if operand.scope.is_some() && row.is_volatile() => {
+                self.claim_for_lanes(lanes, Class::new(operand.writes(), false))
+            }
             Footprint::Lanes(lanes) if row.is_plain_access() => self.claim_for_lanes(lanes, operand.class()),
             footprint => self.claim_bytes(file, footprint, operand.class()),
         }
@@ -174,6 +186,7 @@ impl OverlapFinder {
         Contested {
             all: self.within.into_iter().chain(self.between.iter().copied()).collect(),
             between: self.between.into_iter().collect(),
+            ..Contested::default()
         }
     }
 }

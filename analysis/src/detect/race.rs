@@ -58,4 +58,6 @@ pub enum Lack {
     Acquire,
     /// A scope that takes in both threads.
     Scope,
+    /// A count that takes in the write.
+    Count,
 }

@@ -14,7 +14,7 @@ use crate::rules::Observations;
 use crate::rules::global_bounds::{self, Stray};
 use crate::trace::bytes::{ByteSet, Span, unite};
 use crate::trace::heap::Heap;
-use crate::trace::{Chunk, LaunchId, Mode, Program, SiteId};
+use crate::trace::{Chunk, LaunchId, Mode, Program, SiteId, Watch};
 
 /// Which of an instruction's bytes a list holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,7 @@ enum Subset {
     All,
     FirstReads,
     FirstWrites,
+    Watched(Watch),
 }
 
 /// An answer in the making.
@@ -40,14 +41,19 @@ impl Draft {
     fn finish(mut self) -> Answer {
         self.claims.settle();
         let mut answer = Answer { contested: self.claims.into_contested(), ..Answer::default() };
+        let mut awaited = Vec::new();
+        let mut watched = Vec::new();
         for ((site, subset), spans) in self.spans {
-            let by_site = match subset {
-                Subset::All => &mut answer.bytes,
-                Subset::FirstReads => &mut answer.first_reads,
-                Subset::FirstWrites => &mut answer.first_writes,
-            };
-            by_site.insert(site, ByteSet::new(spans));
+            match subset {
+                Subset::All => _ = answer.bytes.insert(site, ByteSet::new(spans)),
+                Subset::FirstReads => _ = answer.first_reads.insert(site, ByteSet::new(spans)),
+                Subset::FirstWrites => _ = answer.first_writes.insert(site, ByteSet::new(spans)),
+                Subset::Watched(Watch::Waits) => awaited.extend(spans),
+                Subset::Watched(Watch::Reacts) => watched.extend(spans),
+            }
         }
+        answer.contested.awaited = ByteSet::new(awaited);
+        answer.contested.watched = ByteSet::new(watched);
         answer
     }
 }
@@ -93,6 +99,10 @@ impl Pass for Inspector<'_> {
                 }
                 if question.bytes {
                     let spans = draft.spans.entry((row.site(), Subset::All)).or_default();
+                    footprint.spans(file, |span| push(spans, span));
+                }
+                if let Some(watch) = question.watch {
+                    let spans = draft.spans.entry((row.site(), Subset::Watched(watch))).or_default();
                     footprint.spans(file, |span| push(spans, span));
                 }
                 if question.first_touches

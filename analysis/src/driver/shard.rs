@@ -67,8 +67,12 @@ impl Shard {
 
     fn of(program: &Program, options: &Options, launches: Range<u32>) -> Result<Self> {
         let (mut summaries, mut observations) = summarise::run(program, options, launches)?;
-        let details =
-            exact_footprints::run(program, &summaries, &Questions::of(&summaries), &mut observations)?;
+        let details = exact_footprints::run(
+            program,
+            &summaries,
+            &Questions::of(program, &summaries),
+            &mut observations,
+        )?;
         observations.merge(global_replay::run(program, options, &summaries, summaries.ids(), &details)?);
         summaries.launches.iter_mut().for_each(|summary| summary.contested = Default::default());
         Ok(Self { features: features(program, summaries.ids()).unwrap_or_default(), summaries, observations })
@@ -109,7 +113,7 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     );
     let timeline = timeline?;
     let (rest, found) = rest?;
-    let questions = Questions::of(&rest);
+    let questions = Questions::of(&program, &rest);
     let new = rest.ids();
     summaries.append(rest);
     observations.merge(found);

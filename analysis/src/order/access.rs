@@ -36,6 +36,11 @@ pub enum Strength {
     /// Strong among the threads of its own block.
     Block,
     Strong,
+    /// Strong too, but to data that threads should take turns with: see [`crate::detect::conflict`].
+    Volatile {
+        /// Whether some thread may act on what it reads of these bytes.
+        is_watched: bool,
+    },
 }
 
 impl Strength {
@@ -78,6 +83,11 @@ impl Access {
     #[inline(always)]
     pub fn is_copy_into(&self) -> bool {
         self.writes && self.agent != Agent::Thread
+    }
+
+    #[inline(always)]
+    pub fn is_volatile(&self) -> bool {
+        matches!(self.strength, Strength::Volatile { .. })
     }
 
     /// Whether it is a thread's own write.

@@ -54,8 +54,10 @@ pub enum Notice<'a> {
     Mbarrier(&'a Mbarrier, MbarrierNotice),
     /// Lanes acquire the tensor map at this address, or one whose address is not known.
     TensorMapAcquired(Use, Option<u64>),
-    /// Lanes start a copy through a tensor map.
-    TensorMapUsed(Use, TensorMap),
+    /// Lanes start a copy through a tensor map, which has read its source by this moment.
+    TensorMapUsed(Use, TensorMap, Epoch),
+    /// Lanes wait for their groups of copies.
+    GroupsAwaited(Use),
     /// Shared memory was written, but not where is known.
     UnknownWrite,
     /// An mbarrier was told to expect bytes, but not which or how many is known.

@@ -307,6 +307,7 @@ impl<'a, O: Observer> Replay<'a, O> {
                 state.wait(threads, observer, by, barrier.parity, passed);
             }
             Wait::Groups { pending, awaits_writes } => {
+                observer.notice(threads, Notice::GroupsAwaited(by));
                 self.order.commit_groups.wait(threads, by, pending, awaits_writes)
             }
             Wait::Wgmma(pending) => self.order.warpgroups.wait(threads, by, pending),

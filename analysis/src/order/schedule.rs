@@ -115,17 +115,21 @@ impl<O: Observer> Replay<'_, O> {
         ran
     }
 
-    /// Lets a waiting warp go, as if it came after everything.
+    /// Lets a waiting warp go. Unless that can be explained, it is as if it came after everything.
     #[cold]
     fn force(&mut self, warp: WarpId) {
         let Order { threads, syncwarps, named_barriers, cluster_barrier, warpgroups, .. } = &mut self.order;
+        let named_barriers = &mut named_barriers[threads.geometry.rank_of(warp).index()];
+        if named_barriers.overtake(threads, warp) {
+            return;
+        }
         let lanes = threads[warp].blocked;
         let waiting = threads[warp].decoder.positions().iter().find(|(group, _)| group.overlaps(lanes));
         if let Some(&(_, position)) = waiting {
             threads.notes.unchecked(&UNEXPLAINED_WAIT, position.site);
         }
         syncwarps.force(threads, warp);
-        named_barriers[threads.geometry.rank_of(warp).index()].force(threads, &mut self.observer, warp);
+        named_barriers.force(threads, &mut self.observer, warp);
         cluster_barrier.force(threads, &mut self.observer, warp);
         warpgroups.force(threads, warp);
         let all = Arc::new(threads.everything(threads.geometry.warps()));

@@ -178,9 +178,9 @@ impl<O: Observer> Replay<'_, O> {
             }
             Async::Delivery(delivery) => self.deliver(context, delivery),
             Async::BulkStore { source, target, map } => {
-                self.use_map(by, *map);
                 self.count(by, [Some(source), Some(target)]);
                 let actors = self.order.commit_groups.start_store(&mut self.order.threads, by);
+                self.use_map(by, *map, Epoch::whole(actors.read, by.time));
                 let clock = self.issuer_clock(by);
                 for (operand, actor) in [(source, actors.read), (target, actors.written)] {
                     let access = placed(by, operand, Agent::Bulk, Epoch::whole(actor, by.time));
@@ -191,16 +191,15 @@ impl<O: Observer> Replay<'_, O> {
         }
     }
 
-    fn use_map(&mut self, by: Use, map: Option<TensorMap>) {
+    fn use_map(&mut self, by: Use, map: Option<TensorMap>, end: Epoch) {
         if let Some(map) = map {
-            self.observer.notice(&self.order.threads, Notice::TensorMapUsed(by, map));
+            self.observer.notice(&self.order.threads, Notice::TensorMapUsed(by, map, end));
         }
     }
 
     fn deliver(&mut self, context: &mut Context<O::Scratch>, delivery: &Delivery) {
         let Delivery { source, target, barriers, bytes, map } = delivery;
         let by = context.by;
-        self.use_map(by, *map);
         self.count(by, [source.as_ref(), Some(target)]);
         let by_lanes = matches!(target.footprint, Footprint::Lanes(_));
         let clock =
@@ -224,6 +223,7 @@ impl<O: Observer> Replay<'_, O> {
             }
         }
         if let (Some(source), Some(end)) = (source, source_read) {
+            self.use_map(by, *map, end);
             self.show(context, source, placed(by, source, Agent::Bulk, end), Some(&clock));
         }
     }

@@ -6,10 +6,12 @@ use crate::detect::between_clusters::{Collector, Setting};
 use crate::detect::global_log::{GlobalLog, LogWriter};
 use crate::detect::overlaps::Contested;
 use crate::detect::pieces::{self, Piece, Pieces, Shapes, span_of};
-use crate::detect::race::{Gap, Race};
+use crate::detect::race::Race;
 use crate::detect::shadow::Shadow;
-use crate::order::assumptions::AssumptionSet;
-use crate::order::{Access, Clock, Notice, Observer, Order, StrongRead, StrongWrite, Threads, Touch};
+use crate::order::assumptions::{AssumptionSet, WATCHED_WORDS_ARE_FLAGS};
+use crate::order::{
+    Access, Clock, Notice, Observer, Order, Strength, StrongRead, StrongWrite, Threads, Touch,
+};
 use crate::trace::bytes::ByteSet;
 use crate::trace::{File, Footprint, Geometry, Lanes, LaunchId, Program, Space, clusters};
 
@@ -17,6 +19,9 @@ use crate::trace::{File, Footprint, Geometry, Lanes, LaunchId, Program, Space, c
 pub struct GlobalChecks<'a> {
     /// Between any two threads of the launch.
     pub contested: &'a ByteSet,
+    /// See [`Contested::awaited`].
+    awaited: &'a ByteSet,
+    watched: &'a ByteSet,
     pub writer: LogWriter<'a>,
     shadow: Shadow<'a>,
     reporter: Reporter<'a>,
@@ -36,6 +41,8 @@ impl<'a> GlobalChecks<'a> {
         let relays = features.fences && clusters(geometry.launch) > 1;
         Self {
             contested: &contested.all,
+            awaited: &contested.awaited,
+            watched: &contested.watched,
             writer: LogWriter::new(geometry.cluster, &contested.between, relays, room),
             shadow: Shadow::new(Space::Global, geometry, features, assumptions),
             reporter: Reporter::new(program, rules, geometry),
@@ -45,6 +52,23 @@ impl<'a> GlobalChecks<'a> {
     pub fn finish(mut self) -> (Observations, GlobalLog) {
         self.shadow.judge.notes.add_to(&mut self.reporter.observations.caveats);
         (self.reporter.observations, self.writer.log)
+    }
+
+    /// The strength of a volatile access. One to a word that a thread waits for is like an atomic.
+    #[cold]
+    fn volatile_strength(&mut self, file: &File, touch: &Touch) -> Strength {
+        let overlaps = |bytes: &ByteSet| {
+            let mut overlaps = false;
+            touch.operand.footprint.spans(file, |span| overlaps |= bytes.overlaps(span));
+            overlaps
+        };
+        if overlaps(self.awaited)
+            && self.shadow.judge.notes.assume(&WATCHED_WORDS_ARE_FLAGS, touch.access.site)
+        {
+            Strength::Strong
+        } else {
+            Strength::Volatile { is_watched: overlaps(self.watched) }
+        }
     }
 
     /// Checks and logs an access by `lanes`. With a clock, it belongs to none of them. Lines count from address zero.
@@ -99,7 +123,11 @@ impl Observer for GlobalChecks<'_> {
             footprint.spans(file, |span| spans.extend(self.contested.within(span)));
             pieces::of_spans(ByteSet::new(spans))
         };
-        self.check(order, &shape, &touch.access, (touch.lanes, touch.ticket), touch.clock);
+        let mut access = touch.access;
+        if access.strength == Strength::Strong && order.program.site(access.site).is_volatile {
+            access.strength = self.volatile_strength(file, touch);
+        }
+        self.check(order, &shape, &access, (touch.lanes, touch.ticket), touch.clock);
     }
 
     #[inline(always)]
@@ -121,9 +149,11 @@ impl Observer for GlobalChecks<'_> {
 impl Collector for Observations {
     fn race(&mut self, setting: Setting, race: &Race) {
         let launch = LaunchId::of(setting.launch);
-        let origin = match race.gap {
-            Gap::BetweenClusters(_) => Origin::Launch(launch),
-            _ => Origin::Cluster { launch, cluster: race.first.cluster },
+        let cluster = race.first.cluster;
+        let origin = if race.second.cluster == cluster {
+            Origin::Cluster { launch, cluster }
+        } else {
+            Origin::Launch(launch)
         };
         races::report(race, setting.launch, origin, self);
     }

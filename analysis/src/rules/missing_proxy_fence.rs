@@ -4,9 +4,9 @@ use super::Party;
 use crate::rules::Diagnostic;
 
 rule! {
-    /// Ordinary stores reach a bulk store or a `wgmma` with no proxy fence between them.
+    /// Ordinary stores reach a bulk copy or a `wgmma` with no proxy fence between them.
     ///
-    /// Those read shared memory through the asynchronous proxy, which a barrier alone does not order with
+    /// Those read memory through the asynchronous proxy, which a barrier alone does not order with
     /// ordinary stores. Data that `cp.async` or a bulk copy brought needs no fence.
     ///
     /// Faulty:

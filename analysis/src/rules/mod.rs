@@ -118,11 +118,13 @@ pub mod surplus_arrival;
 pub mod uninitialised_global_read;
 pub mod uninitialised_shared_read;
 pub mod use_after_free;
+pub mod volatile_race;
 pub mod write_before_copy_completes;
 
 rules!(
     shared_race,
     global_race,
+    volatile_race,
     missing_release,
     missing_acquire,
     scope_too_narrow,

@@ -13,6 +13,7 @@ pub(crate) struct Party {
     pub writes: bool,
     agent: Agent,
     pub strong: bool,
+    volatile: bool,
     pub who: Who,
 }
 
@@ -23,12 +24,15 @@ impl Party {
             writes: access.writes,
             agent: access.agent,
             strong: access.strength != Strength::Weak,
+            volatile: access.is_volatile(),
             who: who.at(access.issued),
         }
     }
 
     pub fn noun(&self) -> &'static str {
         match (self.agent, self.strong, self.writes) {
+            (Agent::Thread, _, true) if self.volatile => "volatile store",
+            (Agent::Thread, _, false) if self.volatile => "volatile load",
             (Agent::Thread, true, true) => "atomic write",
             (Agent::Thread, _, true) => "store",
             (Agent::Thread, _, false) => "load",

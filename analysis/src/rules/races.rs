@@ -4,6 +4,7 @@ use warptrace_schema::Launch;
 
 use super::observations::Reach;
 use super::*;
+use crate::detect::conflict::{Conflict, conflict};
 use crate::detect::race::{BrokenFlag, Gap, Lack, Race, Side};
 use crate::order::sync::commit_groups::Unfinished;
 use crate::order::{Agent, Strength};
@@ -29,6 +30,9 @@ pub fn report(race: &Race, launch: &Launch, origin: Origin, observations: &mut O
     let sides = [race.first, race.second];
     let [first, second] = sides;
     let are_strong = sides.iter().all(|side| side.access.strength != Strength::Weak);
+    let block_of = |side: Side| Geometry::new(launch, side.cluster).block_of(side.access.issuer);
+    let is_volatile = conflict(&first.access, &second.access, block_of(first) == block_of(second))
+        == Some(Conflict::Volatile);
     let are_threads = sides.iter().all(|side| side.access.agent == Agent::Thread);
 
     // The operation at fault leads: a copy's write, else an asynchronous read, else a write.
@@ -42,16 +46,20 @@ pub fn report(race: &Race, launch: &Launch, origin: Origin, observations: &mut O
         Gap::ProxyFence => {
             add(&missing_proxy_fence::RULE, &|| missing_proxy_fence::diagnostic(party(second), party(first)))
         }
-        _ if are_strong => {
+        _ if are_strong && !is_volatile => {
             add(&scope_too_narrow::RULE, &|| scope_too_narrow::accesses(party(lead), party(other)))
         }
         Gap::BetweenClusters(Some(BrokenFlag { write, read, lacks })) => {
             let (rule, describe): (_, fn(_, _, _, _) -> _) = match lacks {
                 Lack::Release => (&missing_release::RULE, missing_release::diagnostic),
                 Lack::Acquire => (&missing_acquire::RULE, missing_acquire::diagnostic),
+                Lack::Count => (&missing_acquire::RULE, missing_acquire::count_too_low),
                 Lack::Scope => (&scope_too_narrow::RULE, scope_too_narrow::flag),
             };
             add(rule, &|| describe(party(first), party(second), write, read))
+        }
+        _ if is_volatile => {
+            add(&volatile_race::RULE, &|| volatile_race::diagnostic(party(lead), party(other)))
         }
         Gap::Order { has_begun, unfinished } if !are_threads => {
             let in_flight = first_leads && has_begun;

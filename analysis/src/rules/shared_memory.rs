@@ -193,7 +193,14 @@ impl Observer for SharedChecks<'_> {
             Notice::AllKnow(floor) => self.shadow.set_floor(floor.clone()),
             Notice::UnknownWrite => self.written = None,
             Notice::TensorMapAcquired(by, address) => self.tensor_maps.acquired(by, address),
-            Notice::TensorMapUsed(by, map) => self.tensor_maps.used(threads, by, map, &mut self.reporter),
+            Notice::TensorMapUsed(by, map, end) => self.tensor_maps.used(
+                threads,
+                (by, end),
+                map,
+                &mut self.reporter,
+                &mut self.shadow.judge.notes,
+            ),
+            Notice::GroupsAwaited(by) => self.tensor_maps.awaited(by),
             _ => self.barriers.notice(threads, notice, &mut self.reporter),
         }
     }

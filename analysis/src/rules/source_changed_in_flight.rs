@@ -1,7 +1,8 @@
 //! The rule `source-changed-in-flight`.
 
-use super::Party;
+use super::{Party, Who};
 use crate::rules::Diagnostic;
+use crate::trace::SiteId;
 
 rule! {
     /// Memory is written while an asynchronous copy or a `wgmma` may be reading it.
@@ -42,4 +43,16 @@ pub(crate) fn diagnostic(read: Party, write: Party, in_flight: bool) -> Diagnost
     Diagnostic::new(format!("this {} can run while a {noun} is reading its bytes", write.noun()), help)
         .mark_access(write)
         .mark_access(read)
+}
+
+/// `copy` goes by a tensor map that `next` finds changed.
+pub(crate) fn tensor_map((copy, issuer): (SiteId, Who), (next, user): (SiteId, Who)) -> Diagnostic {
+    Diagnostic::new(
+        "this copy's tensor map can be rewritten before the copy has read it",
+        "wait for the copy before its map is changed, or give each copy in flight a map of its own",
+    )
+    .mark(copy, format!("issued by {issuer}"))
+    .by(issuer)
+    .mark(next, format!("{user} finds the map changed here"))
+    .by(user)
 }

@@ -1,4 +1,4 @@
-//! Finds tensor maps that are used with no fence since they changed.
+//! Finds tensor maps that are used with no fence since they changed, or that change while a copy uses them.
 //!
 //! A trace holds the bytes of the map that each copy found, so a change shows whoever made it. Within a block, that is
 //! judged at once. A block's first use of a map is judged at the end, against the launch that used its address last.
@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use warptrace_schema::Memory;
 
 use super::reporter::Reporter;
-use super::{DedupKey, Observations, Who, stale_tensor_map};
-use crate::order::{Threads, Use};
+use super::{DedupKey, Observations, Who, source_changed_in_flight, stale_tensor_map};
+use crate::order::assumptions::GROUP_WAIT_FREES_MAP;
+use crate::order::{Epoch, Notes, Threads, Use};
 use crate::trace::host::{Lifetimes, Row, Tables};
 use crate::trace::op::TensorMap;
 use crate::trace::{LaunchId, Rank, SiteId};
@@ -49,8 +50,19 @@ pub struct TensorMapChecks {
     steps: u64,
     /// By address, or under nothing if that is unknown: the latest acquire by each set of lanes, with its number.
     acquires: FxHashMap<Option<u64>, Vec<(Use, u64)>>,
-    /// By block and address: the digest and the number of the latest use.
-    latest: FxHashMap<(Rank, u64), (u64, u64)>,
+    /// By block and address.
+    latest: FxHashMap<(Rank, u64), LatestCopy>,
+}
+
+#[derive(Clone, Copy)]
+struct LatestCopy {
+    by: Use,
+    digest: u64,
+    step: u64,
+    /// When it has read its map, at the latest.
+    end: Epoch,
+    /// Whether its warp has waited for any group of copies since.
+    is_awaited: bool,
 }
 
 impl TensorMapChecks {
@@ -61,17 +73,36 @@ impl TensorMapChecks {
         acquires.push((by, self.steps));
     }
 
-    pub fn used(&mut self, threads: &Threads, by: Use, map: TensorMap, reporter: &mut Reporter) {
+    #[inline]
+    pub fn awaited(&mut self, by: Use) {
+        self.latest
+            .values_mut()
+            .filter(|copy| copy.by.warp == by.warp)
+            .for_each(|copy| copy.is_awaited = true);
+    }
+
+    pub fn used(
+        &mut self,
+        threads: &Threads,
+        (by, end): (Use, Epoch),
+        map: TensorMap,
+        reporter: &mut Reporter,
+        notes: &mut Notes,
+    ) {
         self.steps += 1;
         let rank = threads.geometry.rank_of(by.warp);
-        let before = self.latest.insert((rank, map.address), (map.digest, self.steps));
-        if before.is_some_and(|(digest, _)| digest == map.digest) {
-            return;
+        let copy = LatestCopy { by, digest: map.digest, step: self.steps, end, is_awaited: false };
+        let before = self.latest.insert((rank, map.address), copy);
+        if let Some(before) = before {
+            if before.digest == map.digest {
+                return;
+            }
+            before.check_is_over(threads, by, map.address, reporter, notes);
         }
         let mut acquires =
             [Some(map.address), None].into_iter().filter_map(|key| self.acquires.get(&key)).flatten();
         let is_fenced = acquires.any(|&(acquire, step)| {
-            before.is_none_or(|(_, last_use)| step > last_use)
+            before.is_none_or(|before| step > before.step)
                 && threads.geometry.rank_of(acquire.warp) == rank
                 && threads.knows_has_run(by, acquire.epoch())
         });
@@ -84,6 +115,30 @@ impl TensorMapChecks {
             Some(_) => reporter.report(DedupKey::new(&stale_tensor_map::RULE, site, site), |_| {
                 stale_tensor_map::diagnostic(site, who, map.address)
             }),
+        }
+    }
+}
+
+impl LatestCopy {
+    /// The copy `next` has found the map changed. It changed before that, so this one must be over by then at least.
+    fn check_is_over(
+        self,
+        threads: &Threads,
+        next: Use,
+        address: u64,
+        reporter: &mut Reporter,
+        notes: &mut Notes,
+    ) {
+        let is_over = threads[next.warp].known(next.lanes, self.end).any()
+            || (self.is_awaited && notes.assume(&GROUP_WAIT_FREES_MAP, self.by.site));
+        if !is_over {
+            reporter.report(
+                DedupKey::new(&source_changed_in_flight::RULE, self.by.site, next.site),
+                |reporter| {
+                    source_changed_in_flight::tensor_map(reporter.user(self.by), reporter.user(next))
+                        .at(address)
+                },
+            );
         }
     }
 }

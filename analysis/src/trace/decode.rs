@@ -1,7 +1,7 @@
 //! From rows and machine code to operations.
 
-use warptrace_sass::{self as sass, Env, Tile};
-use warptrace_schema::{Event, Kind, coordinates, flags};
+use warptrace_sass::{self as sass, Tile};
+use warptrace_schema::{Event, Kind, flags};
 
 use super::file::PEEKS;
 use super::op::*;
@@ -100,6 +100,11 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub(crate) fn is_plain_access(&self) -> bool {
         self.event().kind.is_global_access()
+    }
+
+    /// See [`Site::is_volatile`].
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.code().is_volatile
     }
 
     /// Whether a row of this kind can have an operand in global memory.
@@ -372,17 +377,10 @@ impl<'a> Row<'a> {
 
     /// Evaluates one of [`Site::barrier_operands`] for a lane.
     fn barrier_operand(&self, which: usize, lane: usize) -> Option<u32> {
-        let launch = self.geometry.launch;
         let site = self.code();
-        site.barrier_operands(&self.program.function_of(site).code)[which].eval(&Env {
-            thread: coordinates(self.event().warp * 32 + lane as u32, launch.block()),
-            block: coordinates(self.event().block, launch.grid()),
-            block_dim: launch.block(),
-            grid_dim: launch.grid(),
-            cluster_dim: launch.cluster(),
-            cluster_rank: self.rank.0.into(),
-            params: &launch.params,
-        })
+        let warp = self.geometry.warp_at(self.event().block, self.event().warp);
+        site.barrier_operands(&self.program.function_of(site).code)[which]
+            .eval(&self.geometry.env(warp, lane))
     }
 
     fn mbarrier_init(&self) -> Op {

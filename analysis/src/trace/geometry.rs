@@ -1,6 +1,7 @@
 //! How a launch's threads are divided into clusters, blocks and warps.
 
-use warptrace_schema::{Launch, volume};
+use warptrace_sass::Env;
+use warptrace_schema::{Launch, coordinates, volume};
 
 use super::{Lanes, Rank, WarpId};
 
@@ -78,6 +79,20 @@ impl<'a> Geometry<'a> {
     #[inline]
     pub fn number_of(self, warp: WarpId) -> u32 {
         (warp.0 % self.warps_per_block).into()
+    }
+
+    /// What the machine code of one thread can know of its place in the launch.
+    pub(crate) fn env(self, warp: WarpId, lane: usize) -> Env<'a> {
+        let launch = self.launch;
+        Env {
+            thread: coordinates(self.number_of(warp) * 32 + lane as u32, launch.block()),
+            block: coordinates(self.block_of(warp), launch.grid()),
+            block_dim: launch.block(),
+            grid_dim: launch.grid(),
+            cluster_dim: launch.cluster(),
+            cluster_rank: self.rank_of(warp).0.into(),
+            params: &launch.params,
+        }
     }
 
     /// The lanes of a warp that lie past the end of its block.

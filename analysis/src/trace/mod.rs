@@ -55,6 +55,6 @@ pub use names::{short_name, telling_name};
 pub(crate) use patterns::mix;
 pub use program::{Kernel, Program};
 pub(crate) use site::Strictness;
-pub use site::{Peek, Site};
+pub use site::{Peek, Site, Watch};
 pub use unchecked::UncheckedKind;
 pub use unrecorded_ops::{Position, Unrecorded, UnrecordedOps, WarpDecoder};

@@ -5,7 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_sass::{Blind, Code};
 use warptrace_schema::{self as schema, Error, FULL_LIBRARY, Launch, Result, Table, Trace};
 
-use super::{KernelFeatures, LaunchId, Peek, RESERVED_SHARED_BYTES, Site, SiteId, Strictness};
+use super::{KernelFeatures, LaunchId, Peek, RESERVED_SHARED_BYTES, Site, SiteId, Strictness, Watch};
+use warptrace_sass::Awaited;
 
 const MAX_SITE_ID: u32 = 1 << 27;
 
@@ -217,6 +218,24 @@ impl Program {
     /// The function that holds a site.
     pub fn function_of(&self, site: &Site) -> &Kernel {
         &self.kernels[site.row.kernel as usize]
+    }
+
+    /// What threads do with the value of a strong access.
+    pub(crate) fn watch(&self, id: SiteId) -> Option<Watch> {
+        let site = self.site(id);
+        site.watch(&self.function_of(site).code)
+    }
+
+    /// At least how much a strong write adds to a counter. Nothing if it may lower it.
+    pub(crate) fn increment(&self, id: SiteId) -> Option<u32> {
+        let site = self.site(id);
+        site.increment(&self.function_of(site).code)
+    }
+
+    /// What the value of a strong read is compared with, if it has no other use.
+    pub(crate) fn awaited(&self, id: SiteId) -> Option<&Awaited> {
+        let site = self.site(id);
+        site.awaited(&self.function_of(site).code)
     }
 
     /// Whether a launch may run a site that peeks.

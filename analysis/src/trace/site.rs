@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use warptrace_sass::{Code, Expr, Op, Scope, Wgmma};
+use warptrace_sass::{Awaited, Code, Destinations, Expr, Op, Scope, Wgmma};
 use warptrace_schema as schema;
 
 const INSTRUCTION_BYTES: u32 = 16;
@@ -18,6 +18,15 @@ pub enum Peek {
     Poll,
     /// It guesses the value that a compare-and-swap then expects.
     Guess,
+}
+
+/// What a thread does with the value of a strong read, if that shows the word to be more than data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Watch {
+    /// It waits for a value, or for its turn.
+    Waits,
+    /// It may act on the value in some other way.
+    Reacts,
 }
 
 /// Which plain loads are decoded as strong. By default both kinds are.
@@ -41,6 +50,10 @@ pub struct Site {
     pub drops_result: bool,
     /// For an atomic: whether it ignores what it replaces, as the copy of a tensor map does.
     pub only_overwrites: bool,
+    /// Whether it is a `volatile` access to global memory, and no spin.
+    pub(crate) is_volatile: bool,
+    /// Whether it is a compare-and-swap.
+    pub(crate) is_exchange: bool,
     /// The same for sites with the same source lines, which the compiler has duplicated.
     pub place: u32,
     /// For a wait on commit groups: whether it waits for the writes of bulk stores, and not just for their reads.
@@ -53,6 +66,9 @@ pub struct Site {
     pub(crate) butterfly: Option<u32>,
     barrier_operands: OnceLock<[Expr; 2]>,
     wgmma: OnceLock<Option<Wgmma>>,
+    watch: OnceLock<Option<Watch>>,
+    increment: OnceLock<Option<u32>>,
+    awaited: OnceLock<Option<Awaited>>,
 }
 
 impl Site {
@@ -68,9 +84,6 @@ impl Site {
         } else {
             None
         };
-        // `cp.async.bulk.wait_group` without `.read` compiles to the wait and then a cache invalidation.
-        let next_op =
-            following(offset, REACH).skip(1).map(|offset| code.op(offset)).find(|&op| op != Op::Other);
         Self {
             row,
             op,
@@ -78,12 +91,18 @@ impl Site {
             drops_result: code.drops_result(offset),
             only_overwrites: code.only_overwrites(offset),
             place,
-            awaits_writes: next_op == Some(Op::Acquire),
+            is_volatile: code.is_volatile(offset) && !spins_or_acquires(code, offset),
+            is_exchange: code.is_exchange(offset),
+            // `cp.async.bulk.wait_group` without `.read` compiles to the wait and then an acquire.
+            awaits_writes: precedes_acquire(code, offset),
             fences_global: code.fences_global_proxy(offset),
             multicasts: code.multicasts(offset),
             butterfly: code.butterfly_reduction(offset),
             barrier_operands: OnceLock::new(),
             wgmma: OnceLock::new(),
+            watch: OnceLock::new(),
+            increment: OnceLock::new(),
+            awaited: OnceLock::new(),
         }
     }
 
@@ -109,6 +128,43 @@ impl Site {
     pub(super) fn wgmma(&self, code: &Code) -> Option<Wgmma> {
         *self.wgmma.get_or_init(|| code.wgmma(self.row.offset))
     }
+
+    /// For a strong access.
+    pub(super) fn watch(&self, code: &Code) -> Option<Watch> {
+        let offset = self.row.offset;
+        *self.watch.get_or_init(|| {
+            if spins_or_acquires(code, offset) {
+                return Some(Watch::Waits);
+            }
+            let Destinations { compared, kept, elsewhere } = code.destinations(offset);
+            let is_atomic = code.is_atomic(offset);
+            if is_atomic && compared && !kept && !elsewhere {
+                Some(Watch::Waits)
+            } else {
+                (compared || kept || (is_atomic && elsewhere)).then_some(Watch::Reacts)
+            }
+        })
+    }
+
+    /// For a strong write.
+    pub(super) fn increment(&self, code: &Code) -> Option<u32> {
+        *self.increment.get_or_init(|| code.increment(self.row.offset))
+    }
+
+    /// For a strong read.
+    pub(super) fn awaited(&self, code: &Code) -> Option<&Awaited> {
+        self.awaited.get_or_init(|| code.awaited(self.row.offset)).as_ref()
+    }
+}
+
+/// Whether an instruction is the first half of an acquire, whose second half is a cache invalidation.
+fn precedes_acquire(code: &Code, offset: u32) -> bool {
+    let mut ops = following(offset, REACH).skip(1).map(|offset| code.op(offset));
+    ops.find(|&op| op != Op::Other) == Some(Op::Acquire)
+}
+
+fn spins_or_acquires(code: &Code, offset: u32) -> bool {
+    code.polls(offset) || code.feeds_exchange(offset) || precedes_acquire(code, offset)
 }
 
 /// An offset, and those of the next few instructions.

@@ -19,6 +19,7 @@ pub fn encode(Operands { op, first, map, rank, im2col }: Operands) -> u32 {
         Op::MbarExpect => Kind::MbarrierExpect,
         Op::MbarCompleteTx => Kind::MbarrierCompleteTx,
         Op::Wgmma => Kind::Wgmma,
+        Op::MatrixStore { .. } => Kind::MatrixStore,
         _ => Kind::Unrecovered,
     };
     let values = [kind.index() as u32, first.into(), map.into(), rank.into(), im2col.into(), 1];

@@ -53,13 +53,13 @@ impl Probing {
             let site = self.start + u64::from(offset);
             let trampoline = Trampoline::of(site, memory);
             let edits = trampoline.and_then(|trampoline| match action {
-                Action::Read { operands, stand_in, bytes } => {
+                Action::Read { operands, stand_in, passed } => {
                     let mut edits = vec![trampoline.tag(tag(operands))?];
                     if let Some(stand_in) = stand_in {
                         edits.push(trampoline.replace(stand_in, original)?);
                     }
-                    if let Some(register) = bytes {
-                        edits.extend(trampoline.pass_as_count(register)?);
+                    if let Some(passed) = passed {
+                        edits.extend(trampoline.pass(passed)?);
                     }
                     Some(edits)
                 }

@@ -40,6 +40,11 @@ const ARRIVAL_MODE: u128 = 7 << 84;
 /// How many instructions before an init its callback may come.
 const INIT_REACH: usize = 8;
 
+/// The registers of an mbarrier patch's fifth argument, which takes the bytes of an `expect_tx`, and of a matrix
+/// patch's fourth, from which on it takes the values of an `stmatrix`.
+const ARRIVAL_COUNT: u8 = 11;
+const ACCESS_SIZE: u8 = 9;
+
 const NO_OPERATION: u32 = 0x118;
 const SHUFFLE: u32 = 0x189;
 const WARP_SYNC: u32 = 0x148;
@@ -54,9 +59,20 @@ pub struct Operands {
     pub first: u8,
     /// The uniform register with the lower half of a tensor map's address.
     pub map: u8,
-    /// How many coordinates a tensor store has, and whether its box is an im2col one.
+    /// How many coordinates a tensor store has, or how many matrices an `stmatrix` stores.
     pub rank: u8,
+    /// Whether a tensor store's box is an im2col one.
     pub im2col: bool,
+}
+
+/// General registers that a patch is given, in place of arguments that the tag makes needless.
+#[derive(Clone, Copy, Debug)]
+struct Passed {
+    /// The first, and how many follow one another.
+    register: u8,
+    count: u8,
+    /// The register of the first of those arguments.
+    argument: u8,
 }
 
 /// What is done at one instruction.
@@ -69,9 +85,8 @@ struct Probe {
 
 #[derive(Clone, Copy, Debug)]
 enum Action {
-    /// Tags its callback, which a stand-in brings about if there is one. For an instruction that takes a number of
-    /// bytes, the general register that holds them is passed to the patch in place of an arrival's count.
-    Read { operands: Operands, stand_in: Option<u128>, bytes: Option<u8> },
+    /// Tags its callback, which a stand-in brings about if there is one.
+    Read { operands: Operands, stand_in: Option<u128>, passed: Option<Passed> },
     /// Moves the callback of a shuffle to the end of the collective section that starts at this offset.
     ///
     /// Lanes that may have diverged shuffle between `WARPSYNC.COLLECTIVE` and `ENDCOLLECTIVE`. If some lanes of
@@ -100,10 +115,18 @@ impl Instruction {
             Op::MbarArrive { expects: true } => (bare, None),
             Op::MbarInit => (Operands { first: number(32), ..bare }, None),
             Op::Wgmma => (Operands { first: self.descriptors()?.number, ..bare }, None),
+            Op::MatrixStore { matrices } => (Operands { rank: matrices, ..bare }, None),
             _ => return None,
         };
-        let takes_bytes = matches!(op, Op::MbarExpect | Op::MbarCompleteTx | Op::MbarArrive { .. });
-        Some(Action::Read { operands, stand_in, bytes: takes_bytes.then(|| self.field(32, 8) as u8) })
+        let register = self.field(32, 8) as u8;
+        let passed = match op {
+            Op::MbarExpect | Op::MbarCompleteTx | Op::MbarArrive { .. } => {
+                Some(Passed { register, count: 1, argument: ARRIVAL_COUNT })
+            }
+            Op::MatrixStore { matrices } => Some(Passed { register, count: matrices, argument: ACCESS_SIZE }),
+            _ => None,
+        };
+        Some(Action::Read { operands, stand_in, passed })
     }
 }
 

@@ -3,6 +3,7 @@
 //! ```text
 //! NOP
 //! STL.128 [0xfffe00], R0       saves the registers that the patch may use
+//! CALL.ABS <the library's own>
 //! ...
 //! MOV R6, <lower half>         the patch's arguments, from R4 on; these two are the instruction's address
 //! MOV R7, <upper half>
@@ -13,9 +14,10 @@
 //! JMP <the next instruction>
 //! ```
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::SCHEDULING;
+use super::{Passed, SCHEDULING};
 use crate::instruction::{Instruction, NOP};
 use crate::{INSTRUCTION_BYTES, PROBED_ARCH};
 
@@ -31,9 +33,10 @@ const STORE_LOCAL: u32 = 0x7387;
 const MOVE: u128 = 0x000f_ec00_0000_0f00_0000_0000_0000_7202;
 const LOAD_LOCAL: u128 = 0x000e_a600_0010_0800_0000_0000_ff00_7983;
 
-/// The registers of a patch's arguments: the instruction's address is its second, and an arrival's count its fifth.
+/// The registers of a patch's second argument, which is the instruction's address.
 const ADDRESS_ARGUMENT: [u32; 2] = [6, 7];
-const COUNT_ARGUMENT: u32 = 11;
+const ZERO_REGISTER: u8 = 255;
+const CALL: u32 = 0x143;
 
 const IMMEDIATE: u128 = 0xffff_ffff << 32;
 const WAIT_FOR_ALL: u128 = 0x3f << 116;
@@ -70,6 +73,11 @@ impl Instruction {
     /// The immediate that it moves into this register.
     fn sets(self, register: u32) -> Option<u32> {
         (self.field(0, 16) == MOVE_IMMEDIATE && self.field(16, 8) == register).then(|| self.field(32, 32))
+    }
+
+    /// Whether it moves anything into this register, with no guard.
+    fn moves_into(self, register: u8) -> bool {
+        self.operation() == 0x002 && self.guard().always() && self.field(16, 8) == register.into()
     }
 
     fn absolute_target(self) -> Option<u64> {
@@ -138,28 +146,43 @@ impl Trampoline {
 
     /// Gives the patch `tag` for the upper half of its instruction's address.
     pub fn tag(&self, tag: u32) -> Option<Edit> {
-        let [lower, upper] = ADDRESS_ARGUMENT;
-        let index = self.only(|instruction| instruction.sets(lower) == Some(self.site as u32))? + 1;
-        let instruction = self.instructions[index];
-        (instruction.sets(upper) == Some((self.site >> 32) as u32))
-            .then(|| (self.address(index), instruction.word & !IMMEDIATE | u128::from(tag) << 32))
+        let index = self.upper_half()?;
+        Some((self.address(index), self.instructions[index].word & !IMMEDIATE | u128::from(tag) << 32))
     }
 
-    /// Gives an mbarrier's patch the program's value of a general register, where it would get a count of 1.
-    pub fn pass_as_count(&self, register: u8) -> Option<[Edit; 2]> {
-        let index = self.only(|instruction| instruction.sets(COUNT_ARGUMENT) == Some(1))?;
+    /// The index of the instruction that sets that upper half.
+    fn upper_half(&self) -> Option<usize> {
+        let [lower, upper] = ADDRESS_ARGUMENT;
+        let index = self.only(|instruction| instruction.sets(lower) == Some(self.site as u32))? + 1;
+        (self.instructions[index].sets(upper) == Some((self.site >> 32) as u32)).then_some(index)
+    }
+
+    /// Gives the patch the program's values of general registers, in place of some of its arguments.
+    pub fn pass(&self, Passed { register, count, argument }: Passed) -> Option<Vec<Edit>> {
+        let address = self.upper_half()?;
+        let call =
+            (address..self.instructions.len()).find(|&index| self.instructions[index].operation() == CALL)?;
+        let mut words = BTreeMap::new();
+        for n in 0..count {
+            let index = (address..call).rfind(|&index| self.instructions[index].moves_into(argument + n))?;
+            let source = if register == ZERO_REGISTER { register } else { register.checked_add(n)? };
+            words.insert(index, self.fetch(source) | u128::from(argument + n) << 16);
+            // The next instruction waits for the value.
+            words.entry(index + 1).or_insert(self.instructions[index + 1].word);
+        }
+        Some(words.into_iter().map(|(index, word)| (self.address(index), moved(word))).collect())
+    }
+
+    /// An instruction that puts the program's value of a general register into R0.
+    fn fetch(&self, register: u8) -> u128 {
         let register = u32::from(register);
         // A register that the trampoline has not saved is one that it leaves alone.
         let mut saves = self.instructions[1..].iter().map_while(|instruction| instruction.saves());
-        let fetch = match saves.find(|(registers, _)| registers.contains(&register)) {
+        match saves.find(|(registers, _)| registers.contains(&register)) {
             Some((registers, place)) => {
                 LOAD_LOCAL | u128::from(place + 4 * (register - registers.start)) << 40
             }
             None => MOVE | u128::from(register) << 32,
-        };
-        Some([
-            (self.address(index), moved(fetch | u128::from(COUNT_ARGUMENT) << 16)),
-            (self.address(index + 1), moved(self.instructions[index + 1].word)),
-        ])
+        }
     }
 }

@@ -191,3 +191,14 @@ KERNEL bulk(int* g, const void* map) {
   PTX("cp.async.bulk.commit_group;"); PTX("cp.async.bulk.wait_group 0;");
 }
 #endif
+
+KERNEL matrices(const int* in) {
+#if __CUDA_ARCH__ >= 900
+  __shared__ __align__(16) int rows[3][32][4];
+  auto row = [](int matrix) { return unsigned(__cvta_generic_to_shared(rows[matrix][threadIdx.x])); };
+  asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};" ::"r"(row(0)), "r"(in[0]));
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row(1)), "r"(in[1]), "r"(in[2]));
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(row(2)), "r"(in[3]), "r"(in[4]), "r"(in[5]), "r"(in[6]));
+#endif
+}

@@ -27,6 +27,9 @@ fn ask_everything(text: &[u8], arch: u32, random: &mut Random) {
         code.butterfly_reduction(offset);
         code.feeds_exchange(offset);
         code.branch_target(offset);
+        code.destinations(offset);
+        code.increment(offset);
+        code.awaited(offset).and_then(|awaited| awaited.count(&env));
         for tile in code.wgmma(offset).into_iter().flat_map(|wgmma| [wgmma.a, wgmma.b]).flatten() {
             for start in [0, u32::MAX - 100] {
                 assert!(tile.ranges(start).is_sorted_by(|a, b| a.end < b.start));

@@ -66,6 +66,7 @@ fn op_of(line: &Line) -> Op {
         }
         "LDGSTS" => Op::CopyAsync { zero_fill: has("ZFILL") || line.operands.len() == 3 },
         "HGMMA" | "IGMMA" | "QGMMA" | "BGMMA" => Op::Wgmma,
+        "STSM" => Op::MatrixStore { matrices: line.words.last().unwrap().parse().unwrap_or(1) },
         _ => Op::Other,
     }
 }

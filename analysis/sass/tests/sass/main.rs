@@ -8,4 +8,5 @@ mod operands;
 mod polls;
 mod probes;
 mod toolkit;
+mod values;
 mod wgmma;

@@ -11,6 +11,7 @@ const START: u64 = 0x7f12_3456_0000;
 const TRAMPOLINES: u64 = START + (1 << 20);
 const SCHEDULING: u128 = u128::MAX << 105;
 const NOP: u128 = 0x7918;
+const CALL: u128 = 0x7943;
 /// Where the model's trampolines save the first four general registers.
 const SAVED_AT: u128 = 0xff_fe00;
 
@@ -57,12 +58,17 @@ impl Memory {
     fn patch(&mut self) {
         let is_known = |word: u128| {
             let is_bulk_copy_or_shuffle = matches!(word & 0x1ff, 0x1ba | 0x189);
-            is_bulk_copy_or_shuffle || matches!(op(word), Op::MbarArrive { .. } | Op::MbarInit | Op::Wgmma)
+            is_bulk_copy_or_shuffle
+                || matches!(
+                    op(word),
+                    Op::MbarArrive { .. } | Op::MbarInit | Op::Wgmma | Op::MatrixStore { .. }
+                )
         };
         let sites: Vec<_> = self.0.clone().into_iter().filter(|&(_, word)| is_known(word)).collect();
         for ((site, word), start) in sites.into_iter().zip((TRAMPOLINES..).step_by(256)) {
             let save = 0x7387 | 0xff << 24 | SAVED_AT << 40 | 6 << 73;
-            let code = [NOP, save, set(6, site), set(7, site >> 32), set(11, 1), NOP, word, jump(site + 16)];
+            let arguments = [set(6, site), set(7, site >> 32)].into_iter().chain((9..13).map(|n| set(n, 1)));
+            let code = [NOP, save, CALL].into_iter().chain(arguments).chain([CALL, word, jump(site + 16)]);
             self.0.extend((start..).step_by(16).zip(code));
             self.0.insert(site, jump(start));
         }
@@ -104,6 +110,15 @@ fn registers(kernel: &Kernel, offset: u32, prefix: &str) -> Vec<u8> {
     line.split([' ', ',', '[', ']', '+']).filter_map(|word| word.strip_prefix(prefix)?.parse().ok()).collect()
 }
 
+/// Asserts that a trampoline gives the patch the program's value of a general register in place of an argument.
+#[track_caller]
+fn assert_fetches(ran: &[u128], argument: u128, register: u128) {
+    let (opcode, source) =
+        if register < 4 { (0x7983, (SAVED_AT + 4 * register) << 8) } else { (0x7202, register) };
+    let fetch = (argument << 16 | opcode, source);
+    assert!(ran.iter().any(|word| (word & 0xff_ffff, word >> 32 & 0xffff_ffff) == fetch), "{ran:x?}");
+}
+
 #[test]
 fn a_tensor_store_runs_after_a_patch_that_is_told_its_registers() {
     let kernel = kernel("ops", 90, "bulk");
@@ -128,10 +143,22 @@ fn the_bytes_of_an_expect_reach_the_patch_from_where_their_register_is() {
     for offset in expects {
         let bytes = u128::from(*registers(kernel, offset, "R").last().unwrap());
         let ran = memory.run(offset, offset + 16);
-        let (opcode, source) =
-            if bytes < 4 { (0x7983, (SAVED_AT + 4 * bytes) << 8) } else { (0x7202, bytes) };
-        assert_eq!((ran[4] & 0xff_ffff, ran[4] >> 32 & 0xffff_ffff), (11 << 16 | opcode, source));
+        assert_fetches(&ran, 11, bytes);
         assert_eq!(ran.last(), Some(&original(kernel, offset)));
+    }
+}
+
+#[test]
+fn the_values_of_an_stmatrix_reach_the_patch() {
+    let kernel = kernel("ops", 90, "matrices");
+    let (memory, _) = probed(kernel, Memory::patch);
+    let stores = kernel.find("STSM");
+    assert_eq!(stores.len(), 3);
+    for (offset, count) in stores.into_iter().zip([1, 2, 4]) {
+        let first = u128::from(*registers(kernel, offset, "R").last().unwrap());
+        let ran = memory.run(offset, offset + 16);
+        (0..count).for_each(|n| assert_fetches(&ran, 9 + n, first + n));
+        assert!(ran.contains(&set(7, u32::from_le_bytes([0, 0, count as u8, 0x80]).into())));
     }
 }
 

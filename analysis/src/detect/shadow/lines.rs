@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::detect::pieces::{LINE, Piece};
-use crate::order::{Access, Actor, Clock, Epoch, Strength};
+use crate::order::{Access, Clock, Epoch, Strength};
 use crate::trace::SharedAddress;
 
 /// A block has fewer lines of shared memory, and a cluster no more blocks.
@@ -25,13 +25,11 @@ pub struct Entry {
     /// For a read: whether it knew of a completed copy into its line. For a thread's write: whether a copy has
     /// overwritten it since.
     pub after_copy: bool,
-    /// For a thread's write: whether its warp rewrites bytes that it has read from a completed copy.
-    pub in_place: bool,
 }
 
 impl Entry {
     pub fn new(piece: Piece, access: Access) -> Self {
-        Self { piece, access, after_copy: false, in_place: false }
+        Self { piece, access, after_copy: false }
     }
 
     /// Whether the asynchronous proxy may read it only after a proxy fence.
@@ -163,7 +161,7 @@ impl Lines {
 
 impl Line {
     /// The lists that may hold something that conflicts with an access. `has_narrow` says whether any strong access
-    /// is strong within its block only.
+    /// can conflict with another.
     #[inline(always)]
     pub fn rivals(access: &Access, has_narrow: bool) -> Range<usize> {
         let first = if access.writes { WEAK_READS } else { WEAK_WRITES };
@@ -191,12 +189,6 @@ impl Line {
                 known.whole(old.access.actor) < old.access.time
             });
         }
-    }
-
-    /// Whether an actor has read some of these bytes from a completed copy.
-    pub fn has_fed(&self, actor: Actor, bytes: u128) -> bool {
-        let mut reads = self.lists[WEAK_READS].entries.iter();
-        reads.any(|read| read.after_copy && read.access.actor == actor && read.piece.bytes() & bytes != 0)
     }
 
     /// What [`Lines::mark`] takes.

@@ -16,10 +16,10 @@ pub use self::lines::Lines;
 use self::lines::{Entry, Line};
 use self::tiles::{Kept, Tile, Tiles};
 use self::vantage::{Overlap, Vantage};
-use super::conflict::{class_of, excuse};
+use super::conflict::{Conflict, conflict, excuse, volatile_excuse};
 use super::pieces::{LINE, Piece, Pieces, Shape, bits, first_address};
 use super::race::{Gap, Race, Side};
-use crate::order::assumptions::{Assumption, AssumptionSet, TILE_REWRITTEN_IN_PLACE};
+use crate::order::assumptions::{Assumption, AssumptionSet};
 use crate::order::{Access, Agent, Clock, Epoch, Notes, Order, Strength};
 use crate::trace::op::Values;
 use crate::trace::{Address, Geometry, KernelFeatures, Lanes, Space};
@@ -33,7 +33,7 @@ pub struct Shadow<'a> {
     /// What all threads know, and how often that has changed.
     floor: Arc<Clock>,
     generation: u32,
-    /// Whether any access is strong within its block only.
+    /// Whether any strong access can conflict with another: it is of block scope, or volatile.
     has_narrow: bool,
     pub judge: Judge<'a>,
 }
@@ -232,21 +232,14 @@ impl<'a> Shadow<'a> {
         let tracks_proxy = self.judge.tracks_proxy;
         // Such an access has business with a thread's writes even if it is ordered after them.
         let crosses_proxy = tracks_proxy && (access.is_copy_into() || access.agent.uses_async_proxy());
-        self.has_narrow |= access.strength == Strength::Block;
+        self.has_narrow |= !matches!(access.strength, Strength::Weak | Strength::Strong);
         let rivals = Line::rivals(access, self.has_narrow);
         for (index, piece) in pieces.iter() {
             let line = self.lines.entry(index);
             if std::mem::replace(&mut line.generation, self.generation) != self.generation {
                 line.forget_known(&self.floor, tracks_proxy);
             }
-            let new = Entry {
-                piece: *piece,
-                access: *access,
-                after_copy: query.is_fed_by(line),
-                in_place: tracks_proxy
-                    && access.is_thread_write()
-                    && line.has_fed(access.actor, piece.bytes()),
-            };
+            let new = Entry { piece: *piece, access: *access, after_copy: query.is_fed_by(line) };
             for list in &mut line.lists[rivals.clone()] {
                 let is_known = || !crosses_proxy && list.author.is_some_and(|author| query.knows(author));
                 if list.bytes & piece.bytes() == 0 || is_known() {
@@ -273,8 +266,7 @@ impl Judge<'_> {
     #[inline(always)]
     fn compare(&mut self, query: &mut Query, line: u64, old: &mut Entry, new: &Entry) {
         let access = query.access;
-        let within_block = self.geometry.rank_of(old.access.issuer) == self.geometry.rank_of(access.issuer);
-        if !class_of(&old.access, within_block).conflicts(class_of(access, within_block)) {
+        if self.conflict(&old.access, access).is_none() {
             return;
         }
         let awaits_fence = self.tracks_proxy && old.awaits_proxy_fence();
@@ -311,17 +303,17 @@ impl Judge<'_> {
         }
     }
 
+    #[inline(always)]
+    fn conflict(&self, a: &Access, b: &Access) -> Option<Conflict> {
+        conflict(a, b, self.geometry.rank_of(a.issuer) == self.geometry.rank_of(b.issuer))
+    }
+
     fn excuse_for(&self, Found { old, new, .. }: &Found) -> Option<&'static Assumption> {
-        let warpgroup = |access: &Access| {
-            (self.geometry.rank_of(access.issuer), self.geometry.number_of(access.issuer) / 4)
-        };
-        if old.in_place
-            && new.access.agent == Agent::Wgmma
-            && warpgroup(&old.access) == warpgroup(&new.access)
-        {
-            return Some(&TILE_REWRITTEN_IN_PLACE);
+        let [old, new] = [&old.access, &new.access];
+        match excuse(old, new) {
+            None if self.conflict(old, new) == Some(Conflict::Volatile) => volatile_excuse(old, new),
+            assumption => assumption,
         }
-        excuse(&old.access, &new.access)
     }
 
     fn side(&self, entry: &Entry, lanes: Lanes) -> Side {

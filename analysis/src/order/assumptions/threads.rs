@@ -26,7 +26,8 @@ assumptions! {
 
     /// Warps that run one `stmatrix` on the same rows store the same values.
     ///
-    /// Needed by: Triton, which lets several warps store a tile that each of them holds. The values are not reported.
+    /// Needed by: Triton, which lets several warps store a tile that each of them holds. It applies only where no probe
+    /// has read the values.
     ///
     /// Can hide: warps that take turns at one tile, with nothing between the turns.
     MATRIX_STORES_ARE_REPLICAS = "matrix-stores-are-replicas",
@@ -52,11 +53,27 @@ assumptions! {
     /// Can hide: a plain store that races with an atomic, where a fence happens to come before it.
     STORE_AFTER_FENCE_IS_FLAG = "store-after-fence-is-flag",
 
+    /// A word of global memory that some thread waits for, or acts on, is a flag: volatile accesses to it need no order.
+    ///
+    /// Needed by: `volatile` locks, counters and stop flags, and words that hold a value together with its status.
+    ///
+    /// Can hide: a race on volatile data whose value is compared or put into shared memory. Between clusters it is still
+    /// reported if another flag was meant to order it.
+    WATCHED_WORDS_ARE_FLAGS = "watched-words-are-flags",
+
+    /// Threads that run one volatile store on one word do not care whose value stays.
+    ///
+    /// Needed by: error codes and progress marks that any thread may set, for the host to read.
+    ///
+    /// Can hide: threads that were each meant to have a word of their own.
+    ANY_VOLATILE_STORE_MAY_WIN = "any-volatile-store-may-win",
+
     /// A strong read saw every write of its address that came before its thread's next event.
     ///
     /// Needed by: all flags and locks in memory, since loaded values are not recorded.
     ///
-    /// Can hide: a reader that ignores the flag's value, or waits for too low a count, and came late in the recorded run.
+    /// Can hide: a reader that ignores the flag's value, or waits for the wrong one, and came late in the recorded run. Too
+    /// low a count is found between clusters, if the code shows the count and the launch only adds to the counter.
     READS_SEE_EARLIER_RELEASES = "reads-see-earlier-releases",
 
     /// Within a cluster a flag needs no acquire after it is read. Between clusters a strong access needs none.
@@ -133,19 +150,12 @@ assumptions! {
     /// Can hide: a warp that rewrites an operand, or writes another warp's rows of A, with no barrier between the four.
     WARPGROUP_ACTS_AS_ONE = "warpgroup-acts-as-one",
 
-    /// The `wgmma` operations of a block's warpgroups complete in the order of their issue.
+    /// A tensor copy has read its map once its warp has waited for any group of copies.
     ///
-    /// Needed by: attention kernels in which one warpgroup's wait frees a tile that another has read before it.
+    /// Needed by: grouped GEMMs, which commit and wait for a bulk group before they rewrite the map of their loads.
     ///
-    /// Can hide: a tile that is rewritten while the other warpgroup's `wgmma` still reads it. PTX promises no order.
-    TENSOR_CORES_IN_ORDER = "tensor-cores-in-order",
-
-    /// A `wgmma` sees a copied tile that its own warps have read and rewritten in place.
-    ///
-    /// Needed by: kernels that transpose an operand where it lies.
-    ///
-    /// Can hide: a missing barrier or proxy fence after the rewrite.
-    TILE_REWRITTEN_IN_PLACE = "tile-rewritten-in-place",
+    /// Can hide: a map that is rewritten in flight, where the wait is for older copies or comes after the rewrite.
+    GROUP_WAIT_FREES_MAP = "group-wait-frees-map",
 
     /// A phase in which a thread drops out of an mbarrier gets the right arrivals, and none of its waiters is lapped.
     ///

@@ -2,6 +2,9 @@
 //!
 //! A warp arrives once all its lanes that have not exited have, and then counts for 32 threads. A barrier for the whole
 //! block does not wait for warps that have exited.
+//!
+//! A row is written before its instruction runs. So where more warps use a barrier at once than it counts, the hardware
+//! may group them otherwise than their rows suggest. That shows only when a warp goes on that the replay has left waiting.
 
 use std::sync::Arc;
 
@@ -32,16 +35,24 @@ pub struct Generation {
     clock: Clock,
 }
 
+/// The latest generation of a barrier that waits for only some of the block.
+struct Completed {
+    barrier: BarrierId,
+    members: Vec<Member>,
+    clock: Arc<Clock>,
+}
+
 pub struct NamedBarriers {
     rank: Rank,
     pub open: SmallVec<[Generation; 1]>,
+    completed: Vec<Completed>,
     /// How often all the block's threads have met.
     pub meetings: u32,
 }
 
 impl NamedBarriers {
     pub(in crate::order) fn new(rank: Rank) -> Self {
-        Self { rank, open: SmallVec::new(), meetings: 0 }
+        Self { rank, open: SmallVec::new(), completed: Vec::new(), meetings: 0 }
     }
 
     pub(in crate::order) fn arrive(
@@ -79,6 +90,31 @@ impl NamedBarriers {
         for index in (0..self.open.len()).rev() {
             self.recount(threads, observer, warp, index);
         }
+    }
+
+    /// Lets a waiting warp go with the generation before its own, if it arrived in time for that. Its arrival stays,
+    /// for the warp whose place it took. Says whether it did.
+    pub(in crate::order) fn overtake(&mut self, threads: &mut Threads, warp: WarpId) -> bool {
+        let mut has_left = false;
+        for generation in &mut self.open {
+            let Some(last) = self.completed.iter().find(|last| last.barrier == generation.barrier) else {
+                continue;
+            };
+            for member in
+                generation.members.iter_mut().filter(|member| member.by.warp == warp && member.waits)
+            {
+                let lanes = member.by.lanes;
+                if last.members.iter().all(|other| threads.knows_has_run(member.by, other.by.epoch())) {
+                    continue;
+                }
+                member.waits = false;
+                threads[warp].release(lanes, &mut generation.clock);
+                threads[warp].acquire(lanes, &last.clock);
+                threads[warp].blocked &= !lanes;
+                has_left = true;
+            }
+        }
+        has_left
     }
 
     /// Completes every generation in which a warp waits.
@@ -143,6 +179,14 @@ impl NamedBarriers {
         let clock = Arc::new(clock);
         for by in generation.waiting() {
             threads[by.warp].adopt(by.lanes, clock.clone());
+        }
+        if !is_for_all {
+            self.completed.retain(|last| last.barrier != generation.barrier);
+            self.completed.push(Completed {
+                barrier: generation.barrier,
+                members: generation.members,
+                clock,
+            });
         }
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::order::assumptions::{TENSOR_CORES_IN_ORDER, WARPGROUP_ACTS_AS_ONE};
+use crate::order::assumptions::WARPGROUP_ACTS_AS_ONE;
 use crate::order::{Actor, Clock, Epoch, Threads, Use};
 use crate::trace::{Lanes, WarpId};
 
@@ -33,8 +33,6 @@ struct Waiter {
 struct Warpgroup {
     /// Its time counts the operations that are complete.
     completer: Actor,
-    /// Its time counts those that have been committed.
-    committer: Actor,
     /// How many operations each warp has issued, and that count at each of its commits, newest first.
     counts: [u32; WARPS],
     commits: [VecDeque<u32>; WARPS],
@@ -57,7 +55,6 @@ impl Warpgroup {
     fn new(threads: &mut Threads) -> Self {
         Self {
             completer: threads.new_actor(),
-            committer: threads.new_actor(),
             counts: [0; WARPS],
             commits: Default::default(),
             started: 0,
@@ -140,7 +137,6 @@ impl Warpgroups {
         if commits {
             group.commits[member].push_front(number);
             group.commits[member].truncate(MAX_GROUPS);
-            threads[by.warp].update(by.lanes, |_, clock| clock.order.raise_whole(group.committer, number));
         }
         group.join(number, scratch);
         let mut issue = group.issuing.pop_front_if(|issue| issue.warps == WARPS)?;
@@ -159,20 +155,6 @@ impl Warpgroups {
         commits: bool,
     ) {
         let (index, _) = Self::place(threads, by.warp);
-        if commits {
-            let per_block = Self::per_block(threads);
-            let in_block = self.0.iter().enumerate().skip(index / per_block * per_block).take(per_block);
-            for (other_index, other) in in_block {
-                let Some(other) = other else { continue };
-                let committed = issue.any.order.whole(other.committer);
-                if other_index != index
-                    && committed > issue.any.order.whole(other.completer)
-                    && threads.notes.assume(&TENSOR_CORES_IN_ORDER, by.site)
-                {
-                    issue.any.order.raise_whole(other.completer, committed);
-                }
-            }
-        }
         let group = self.group(threads, index);
         if commits {
             issue.any.order.raise_whole(group.completer, group.started);
