@@ -14,7 +14,8 @@ FROM by_threads t JOIN launches l ON t.trace = l.trace AND t.launch = l.id
 UNION ALL
 SELECT h.trace, process, seq, NULL, NULL, NULL, NULL, 'global', op, kind, file, line, 1, nvtx, test
 FROM host_accesses h LEFT JOIN (
-  SELECT DISTINCT ON (trace, stack) trace, stack, file, line FROM stacks WHERE line > 0 ORDER BY trace, stack, depth
+  SELECT DISTINCT ON (trace, stack) trace, stack, file, line FROM stacks
+  WHERE line > 0 AND file NOT LIKE '%-packages/%' ORDER BY trace, stack, depth
 ) s USING (trace, stack)
 WHERE address <= $address AND address + size > $address AND $kernel IS NULL
 ORDER BY trace, process, seq, block, thread, file, line, kind, op, space

@@ -166,7 +166,8 @@ fn data_behind_the_arrival_of_the_next_lane() {
 
 #[test]
 fn data_behind_the_completion_of_a_copy() {
-    let copied = with_barriers(trace()).arrive(T32, FULL, 16).store(T0, A).bulk_load(T0, B, 16, FULL);
+    let stored = with_barriers(trace()).arrive(T32, FULL, 16).store(T1, A).arrive(T1, EMPTY, 0);
+    let copied = stored.wait(T0, EMPTY).bulk_load(T0, B, 16, FULL);
     assert_hides(&COPIES_RELEASE, copied.wait(T32, FULL).load(T32, A), "shared-race");
 }
 

@@ -6,6 +6,8 @@ use rayon::prelude::*;
 use warptrace_analysis::Report;
 use warptrace_archive::Archive;
 
+use crate::command::text;
+use crate::gate::json;
 use crate::{analyze, project};
 
 /// With the rules of its entry in the archive, which also holds the findings that are expected.
@@ -85,7 +87,8 @@ fn the_idioms_of_libraries_are_silent() {
     for trace in
         std::fs::read_dir(project("tests/fixtures/idioms")).unwrap().map(|entry| entry.unwrap().path())
     {
-        let report = analyze(&trace, "default").unwrap();
-        assert!(report.findings.is_empty() && report.coverage.events > 0, "{}: {report:?}", trace.display());
+        let report = json(&["analyze", text(&trace)]);
+        let is_silent = report["findings"][0].is_null() && report["coverage"]["events"].as_u64() > Some(0);
+        assert!(is_silent, "{}: {report:#}", trace.display());
     }
 }

@@ -64,7 +64,7 @@ fn assert_verdict(arguments: &[&str], expected: i32, said: &str) {
     }
 }
 
-fn json(arguments: &[&str]) -> Value {
+pub fn json(arguments: &[&str]) -> Value {
     let (_, output, error) = run(&[arguments, &["--format=json"]].concat());
     serde_json::from_str(&output).expect(&error)
 }

@@ -209,3 +209,11 @@ fn a_warp_may_leave_a_barrier_in_the_place_of_one_whose_row_came_first() {
     let report = meet(left, warp(3)).finished().report("default", usize::MAX);
     assert!(report.findings.is_empty() && report.unchecked.is_empty(), "{report:#?}");
 }
+
+#[test]
+fn a_copy_does_not_release_the_stores_of_its_issuer() {
+    let read = |trace: Builder| trace.bulk_load(T0, B, 16, FULL).wait(T32, FULL).load(T32, A);
+    let start = || trace().mbarrier(T0, FULL, 1).syncthreads();
+    assert_rules(read(start().arrive(T0, FULL, 16).store(T0, A)), ["shared-race"]);
+    assert_rules(read(start().store(T0, A).arrive(T0, FULL, 16)), []);
+}

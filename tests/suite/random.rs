@@ -11,7 +11,7 @@ use crate::builder::*;
 use crate::reference::Recording;
 
 /// The rules that report two unordered accesses.
-pub const RACES: &str = "shared-race,global-race,missing-release,missing-acquire,scope-too-narrow,read-before-copy-completes,\
+pub const RACES: &str = "shared-race,global-race,volatile-race,missing-release,missing-acquire,scope-too-narrow,read-before-copy-completes,\
                          write-before-copy-completes,stage-refilled-while-read,source-changed-in-flight";
 const WARPS: u32 = 3;
 const DATA: u64 = 0x800;
@@ -118,6 +118,8 @@ fn step(trace: Builder, features: Features, Choice { what, who, mask, place, det
             let scope = if place % 3 == u64::from(block) { BLOCK_SCOPE } else { GPU_SCOPE };
             trace.atomic(by, GLOBAL + 0x8000 + 128 * (place % 3), scope).tick(by)
         }
+        21 if features == Features::Flags => trace.volatile_load(one, GLOBAL + 0xc000).tick(one),
+        22 if features == Features::Flags => trace.volatile_store(one, GLOBAL + 0xc000),
         _ => trace,
     }
 }

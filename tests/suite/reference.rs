@@ -35,6 +35,8 @@ struct Access {
     block: u32,
     writes: bool,
     scope: Option<Scope>,
+    /// Whether it is to volatile data, which needs order though it is strong.
+    volatile: bool,
     digest: u64,
     /// For a thread's own access: the thread, and how many nodes it had made.
     own: Option<(Thread, usize)>,
@@ -48,6 +50,8 @@ struct Access {
 #[derive(Default)]
 struct Lane {
     nodes: Vec<Node>,
+    /// The nodes of other threads and barriers that it has waited for.
+    learnt: Vec<Node>,
     site: Option<u32>,
     /// What its next row comes after: nodes, barriers that may not be complete yet, and flags.
     awaits: Vec<Node>,
@@ -122,6 +126,7 @@ impl Graph {
 
     /// A thread's next node.
     fn step(&mut self, thread: Thread, after: &[Node]) -> Node {
+        self.lane(thread).learnt.extend(after);
         let after: Vec<Node> = self.lane(thread).nodes.last().into_iter().chain(after).copied().collect();
         let node = self.node(&after);
         self.lane(thread).nodes.push(node);
@@ -203,7 +208,7 @@ impl Recording<'_> {
                     let (a, b) = (&graph.accesses[first], &graph.accesses[second]);
                     let needed = if a.block == b.block { Scope::Block } else { Scope::Gpu };
                     let harmless = !(a.writes || b.writes)
-                        || a.scope.min(b.scope) >= Some(needed)
+                        || (a.scope.min(b.scope) >= Some(needed) && !a.volatile && !b.volatile)
                         || (a.digest != 0 && a.digest == b.digest);
                     let sites = (a.site.min(b.site), a.site.max(b.site));
                     if !harmless
@@ -259,7 +264,6 @@ impl Recording<'_> {
                 let node = graph.step(thread, &after);
                 done.into_iter().for_each(|access| graph.accesses[access].ends.push(node));
                 graph.unacquired.extend(foreign.into_iter().map(|fence| (fence, node)));
-                self.complete_earlier_multiplies(graph, group, multiplies, node);
             }
 
             let steps = ran.entry(site).or_insert_with(|| {
@@ -290,30 +294,6 @@ impl Recording<'_> {
             let together = graph.node(&fences);
             graph.fences.extend(fences.into_iter().map(|fence| (fence, (together, row.block, scope))));
         }
-    }
-
-    /// The tensor cores work in order: another warpgroup's multiplies that were issued before are over too.
-    fn complete_earlier_multiplies(
-        &self,
-        graph: &mut Graph,
-        group: (u32, u32),
-        count: Option<usize>,
-        node: Node,
-    ) {
-        let Some(own) = count.map(|count| graph.multiplies[&group][count - 1].issues.clone()) else { return };
-        let mut over = Vec::new();
-        for (_, multiplies) in
-            graph.multiplies.iter().filter(|(other, _)| other.0 == group.0 && **other != group)
-        {
-            let is_earlier = |multiply: &Multiply| {
-                multiply.commits && multiply.issues.iter().any(|&a| own.iter().any(|&b| graph.reaches(a, b)))
-            };
-            let count = multiplies.iter().rposition(is_earlier).map_or(0, |last| last + 1);
-            over.extend(
-                multiplies[..count].iter().rev().take(64).flat_map(|multiply| multiply.accesses.clone()),
-            );
-        }
-        over.into_iter().for_each(|access| graph.accesses[access].ends.push(node));
     }
 
     fn apply(&self, graph: &mut Graph, row: &Event, threads: &[Thread]) {
@@ -360,6 +340,7 @@ impl Recording<'_> {
                     let access = Access {
                         writes,
                         scope,
+                        volatile: self.code.is_volatile(self.offsets[&row.site]),
                         digest,
                         own,
                         begins: seen.chain([last]).collect(),
@@ -477,6 +458,10 @@ impl Recording<'_> {
             }
             BulkLoad | TensorLoad | AsyncStore => {
                 let begins = graph.steps(threads, &[]);
+                // A copy hands on what its issuer has waited for, and none of the issuer's own accesses since.
+                let learnt: Vec<Node> =
+                    threads.iter().flat_map(|thread| graph.lanes[thread].learnt.clone()).collect();
+                let handed_on = graph.node(&learnt);
                 let size = if row.kind == TensorLoad {
                     box_bytes(&self.boxes[row.value as usize - 1])
                 } else {
@@ -490,7 +475,7 @@ impl Recording<'_> {
                     let access = graph.access(Some(cluster), starts.map(|start| start..start + size), access);
                     let phase = graph.phases((cluster, there(row.barrier.into())), row).last_mut().unwrap();
                     phase.copies.push(access);
-                    phase.arrivals.extend(&begins);
+                    phase.arrivals.push(handed_on);
                 }
             }
             Wgmma => {

@@ -167,14 +167,18 @@ impl Excerpt {
 
 /// Takes out each site that waits or arrives, in turn. The recording may have these kinds of `unchecked` work.
 fn check(name: &str, unchecked: &[&str]) {
-    let report = crate::analyze(&crate::project("datasets/workloads").join(name), "default").unwrap();
-    assert!(report.findings.is_empty() && report.incomplete.is_empty(), "{report:#?}");
+    let path = crate::project("datasets/workloads").join(name);
+    assert!(crate::gate::json(&["analyze", crate::command::text(&path)])["findings"][0].is_null());
+    let report = crate::analyze(&path, "default").unwrap();
+    assert!(report.incomplete.is_empty(), "{report:#?}");
     assert!(report.coverage.async_operations > 0, "{report:#?}");
     assert!(report.unchecked.iter().all(|item| unchecked.contains(&item.kind)), "{report:#?}");
 
     for excerpt in excerpts(name) {
         use Kind::*;
-        assert_eq!(excerpt.races_without(|_| false), Default::default(), "{}", excerpt.kernel.name);
+        // A vendor's kernel may have races of its own, which are suppressed.
+        let (own, expected) = excerpt.races_without(|_| false);
+        assert_eq!(own, expected, "{}", excerpt.kernel.name);
         let is_sync = |row: &&Event| {
             matches!(row.kind, PipelineWait | WgmmaWait | MbarrierWait | MbarrierArrive)
                 || (row.kind, row.value) == (BarrierSync, 0)
@@ -184,7 +188,7 @@ fn check(name: &str, unchecked: &[&str]) {
         for site in sites {
             let (found, expected) = excerpt.races_without(|row| row.site == site);
             assert_eq!(found, expected, "{} without site {site}", excerpt.kernel.name);
-            noticed += usize::from(!found.is_empty());
+            noticed += usize::from(found != own);
         }
         assert!(noticed > 0, "nothing in {} matters", excerpt.kernel.name);
     }

@@ -131,7 +131,10 @@ impl Code {
         let mut steps = 0;
         loop {
             let [register] = self.results(at)[..] else { return None };
-            let [user] = self.users(at, register, &mut steps)?[..] else { return None };
+            let mut users = self.users(at, register, &mut steps)?;
+            // In a loop, a shuffle within one register may meet its own result again.
+            users.retain(|&user| user != at);
+            let [user] = users[..] else { return None };
             if self.instruction(user).copied() != Some(register) {
                 return Some((user, register));
             }

@@ -124,9 +124,19 @@ impl<'a> Threads<'a> {
         moment
     }
 
+    /// Adds to a clock what some lanes have waited for, and that they have come this far, but not their own accesses.
+    pub(super) fn hand_on(&mut self, by: Use, into: &mut Clock) {
+        let progress = self[by.warp].progress.unwrap_or_else(|| self.new_actor());
+        self[by.warp].progress = Some(progress);
+        self[by.warp].clocks(by.lanes).for_each(|(_, clock)| into.join(clock));
+        into.order.raise_whole(progress, by.time);
+    }
+
     /// Whether a view shows that any lane of an epoch has reached it, even if that lane's accesses are not ordered.
     pub fn has_run(&self, view: &View, epoch: Epoch) -> bool {
+        let progress = || self.warps.get(epoch.actor.0 as usize)?.progress;
         view.known(epoch).any()
+            || progress().is_some_and(|progress| view.whole(progress) >= epoch.time)
             || self.relaxed_meetings.as_ref().is_some_and(|(actor, meetings)| {
                 meetings[..view.whole(*actor) as usize].last().is_some_and(|ran| ran.known(epoch).any())
             })

@@ -23,6 +23,8 @@ pub struct Warp {
     pub blocked: Lanes,
     /// Every lane is in exactly one.
     pub groups: SmallVec<[(Lanes, Arc<Clock>); 1]>,
+    /// An actor whose time says how far the warp has run, without ordering its accesses. It is made when first needed.
+    pub progress: Option<Actor>,
     pub decoder: WarpDecoder,
     /// Whether its latest row is a loop that spins.
     pub spinning: bool,
@@ -70,6 +72,7 @@ impl Warp {
             gone: absent,
             blocked: Lanes::NONE,
             groups: smallvec![(Lanes::ALL, clock)],
+            progress: None,
             decoder: WarpDecoder::default(),
             spinning: false,
         }

@@ -128,11 +128,11 @@ assumptions! {
     /// Can hide: a later arrival that overtakes one of them, and a missing `__syncwarp` between those lanes.
     LANES_ARRIVE_TOGETHER = "lanes-arrive-together",
 
-    /// Whoever sees a bulk copy complete comes after all that its issuer did before it.
+    /// Whoever sees a bulk copy complete comes after all that its issuer had waited for.
     ///
     /// Needed by: multicast pipelines, in which only the copy tells one block that the other has freed the stage.
     ///
-    /// Can hide: plain stores that are handed over by the completion of a copy. PTX orders only the copy's own writes.
+    /// Can hide: another thread's stores that are handed on by the completion of a copy. PTX orders only the copy's own writes.
     COPIES_RELEASE = "copies-release",
 
     /// A bulk copy that has one row for a whole warp comes after what any of its lanes did.

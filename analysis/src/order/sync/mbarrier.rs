@@ -340,7 +340,7 @@ impl Mbarrier {
         phase.bytes_unknown |= bytes.is_none();
         add_once(&mut phase.copying, by.site);
         if threads.notes.assume(&COPIES_RELEASE, by.site) {
-            phase.clock.join(clock);
+            threads.hand_on(by, &mut phase.clock);
         }
         let number = phase.number;
         self.tell(threads, observer, MbarrierNotice::Counted(by, Role::Copy, number));
