@@ -33,6 +33,7 @@ mod report;
 pub mod rules;
 mod shortcuts;
 pub mod trace;
+mod waivers;
 
 use std::sync::atomic::AtomicU64;
 
@@ -48,6 +49,7 @@ pub use crate::report::*;
 pub use crate::rules::{Family, Rule, RuleSet, Severity};
 pub use crate::shortcuts::{Shortcut, ShortcutSet};
 pub use crate::trace::{UncheckedKind, activity, host as tables, short_name, telling_name};
+pub use crate::waivers::Waivers;
 
 /// What to look for.
 #[derive(Debug, Default)]
@@ -58,6 +60,8 @@ pub struct Options {
     pub assumptions: AssumptionSet,
     /// The shortcuts that may be taken. By default all may. None changes the report.
     pub shortcuts: ShortcutSet,
+    /// The findings whose instances need not all be reported. By default there are none.
+    pub waivers: Waivers,
     /// Bounds on memory and time.
     pub limits: Limits,
     /// Counts the events of the first pass, for a progress bar on another thread.

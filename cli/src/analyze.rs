@@ -51,9 +51,6 @@ pub struct Reporting {
     /// Let pass what this TOML file names; may be repeated
     #[arg(long, value_name = "FILE", value_parser = opened(Suppressions::load))]
     suppressions: Vec<Suppressions>,
-    /// Report what the built-in suppressions hide in vendors' libraries too
-    #[arg(long)]
-    no_built_in_suppressions: bool,
     /// Write a new file with the narrowest suppressions under which this report passes
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "warptrace-suppressions.toml")]
     #[arg(value_parser = opened(can_create))]
@@ -143,7 +140,7 @@ impl Analysis {
             );
         }
         let mut gate = Gate::default();
-        if reporting.no_built_in_suppressions {
+        if model.no_built_in_suppressions {
             gate.suppressions = Suppressions::default();
         }
         reporting.suppressions.iter().for_each(|file| gate.suppressions.extend(file.clone()));

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use regex::Regex;
 use warptrace_analysis::{Assumption, AssumptionSet, RuleSet, Shortcut, ShortcutSet};
 use warptrace_recorder::{DEFAULT_RING_KIB, Options};
+use warptrace_report::Suppressions;
 
 use crate::analyze::{Analysis, Kernels};
 
@@ -122,6 +123,9 @@ pub struct Model {
     /// The rules to apply, with commas between: their names, `default` or `all`; `-NAME` takes one out
     #[arg(long, default_value = "default")]
     pub rules: RuleSet,
+    /// Report what the built-in suppressions hide in vendors' libraries too
+    #[arg(long)]
+    pub no_built_in_suppressions: bool,
     #[command(flatten)]
     pub switches: Switches,
 }
@@ -149,8 +153,11 @@ impl Model {
 
     pub fn with_rules(&self, rules: RuleSet) -> warptrace_analysis::Options {
         let assumptions = AssumptionSet::without(self.switches.no_assume.iter().copied());
+        let built_in =
+            if self.no_built_in_suppressions { Suppressions::default() } else { Suppressions::built_in() };
         warptrace_analysis::Options {
             rules,
+            waivers: built_in.into_waivers(),
             assumptions,
             shortcuts: self.switches.shortcuts(),
             ..Default::default()
@@ -172,7 +179,7 @@ pub struct Recording {
     /// Leave out the first N launches of the chosen kernels, in each process
     #[arg(long, value_name = "N", default_value_t = 0)]
     launch_skip: u64,
-    /// Record at most N launches after those
+    /// Record at most N launches in all, after those that are skipped
     #[arg(long, value_name = "N")]
     launch_count: Option<u64>,
     /// Stop the program after this long, and keep what was recorded

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use warptrace_analysis::{Assumption, Options, Shard, merge, rules};
+use warptrace_analysis::{Assumption, Shard, merge, rules};
 use warptrace_archive::Archive;
 use warptrace_schema::Trace;
 
@@ -72,19 +72,26 @@ impl Place {
 }
 
 /// What a shard's file ends in: a hash of the shard, and of all that it depends on.
-fn seal(shard: &[u8], trace: &Trace, options: &Options) -> Result<[u8; 16]> {
+fn seal(shard: &[u8], trace: &Trace, model: &Model) -> Result<[u8; 16]> {
+    let options = model.options();
     let rules: Vec<_> = rules::ALL.iter().filter(|rule| options.rules.contains(rule)).collect();
     let assumptions: Vec<_> = Assumption::all().filter(|it| options.assumptions.contains(it)).collect();
-    let origin = serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), rules, assumptions, trace.manifest()))?;
+    let origin = serde_json::to_vec(&(
+        env!("CARGO_PKG_VERSION"),
+        rules,
+        assumptions,
+        model.no_built_in_suppressions,
+        trace.manifest(),
+    ))?;
     Ok(xxhash_rust::xxh3::xxh3_128(&[shard, &origin].concat()).to_le_bytes())
 }
 
-fn read(path: &Path, trace: &Trace, options: &Options) -> Result<Shard> {
+fn read(path: &Path, trace: &Trace, model: &Model) -> Result<Shard> {
     let bytes = std::fs::read(path)?;
     let (shard, found) = bytes.split_last_chunk().unwrap_or((&[], &[0; 16]));
     ensure!(
-        *found == seal(shard, trace, options)?,
-        "it is damaged, or comes from another trace, other rules or assumptions, or another release"
+        *found == seal(shard, trace, model)?,
+        "it is damaged, or comes from another trace, other rules or assumptions, other built-in suppressions, or another release"
     );
     Ok(postcard::from_bytes(shard)?)
 }
@@ -101,19 +108,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             let trace = trace.open()?;
             let options = model.options();
             let shard = postcard::to_stdvec(&Shard::new(&trace, &options, launches[0]..launches[1])?)?;
-            std::io::stdout().write_all(&[&shard[..], &seal(&shard, &trace, &options)?].concat())?;
+            std::io::stdout().write_all(&[&shard[..], &seal(&shard, &trace, &model)?].concat())?;
             Ok(std::io::stdout().flush().map(|()| 0)?)
         }
         Step::Merge { trace, shards, kernels, analysis } => {
             let trace = trace.open()?;
-            let presenter = analysis.prepare(kernels.kernel)?;
-            let options = &presenter.options;
             let read = |path: &PathBuf| {
-                read(path, &trace, options).with_context(|| format!("the shard {}", path.display()))
+                read(path, &trace, &analysis.model).with_context(|| format!("the shard {}", path.display()))
             };
             let mut shards = shards.iter().map(read).collect::<Result<Vec<_>>>()?;
             shards.sort_by_key(|shard| shard.launches().start);
-            presenter.present(&trace, merge(&trace, options, shards)?)
+            let presenter = analysis.prepare(kernels.kernel)?;
+            presenter.present(&trace, merge(&trace, &presenter.options, shards)?)
         }
     }
 }

@@ -68,6 +68,22 @@ macro_rules! columns {
             pub fn get(&self, row: usize) -> $row {
                 $row { $($field: self.$field.get(row).copied().unwrap_or_default(),)+ }
             }
+
+            /// Adds some of another's rows. A column that is empty in both stays so.
+            pub fn extend_from(&mut self, other: &Self, rows: std::ops::Range<usize>) {
+                let before = 0$(.max(self.$field.len()))+;
+                $(if !other.$field.is_empty() {
+                    self.$field.resize(before, Default::default());
+                    self.$field.extend_from_slice(&other.$field[rows.clone()]);
+                } else if !self.$field.is_empty() {
+                    self.$field.resize(before + rows.len(), Default::default());
+                })+
+            }
+
+            /// Makes room for as many rows as another has.
+            pub fn reserve_like(&mut self, other: &Self) {
+                $(self.$field.reserve(other.$field.len());)+
+            }
         }
 
         #[cfg(feature = "io")]

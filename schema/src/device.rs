@@ -263,6 +263,7 @@ impl Event {
 
 impl Kind {
     /// Whether this is a load, store or atomic on global memory.
+    #[inline]
     pub fn is_global_access(self) -> bool {
         matches!(self, Self::GlobalLoad | Self::GlobalStore | Self::GlobalAtomic)
     }

@@ -29,6 +29,7 @@ mod shards;
 mod shortcuts;
 mod slice;
 mod streams;
+mod twins;
 mod unchecked;
 
 use std::path::{Path, PathBuf};

@@ -78,7 +78,7 @@ impl SummaryBuilder {
         let Self { summary, slots, loads, cluster } = self;
         let file = chunk.file;
         if slots.len() < chunk.program.site_limit() {
-            *slots = vec![0; chunk.program.site_limit()];
+            slots.resize(chunk.program.site_limit(), 0);
         }
         if let Some(grid) = carried.early.follow(chunk) {
             summary.grid.add(grid);

@@ -20,4 +20,5 @@ mod scan;
 pub mod shard;
 mod shared_replay;
 mod summarise;
+mod timed_clusters;
 mod whole_launches;

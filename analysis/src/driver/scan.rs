@@ -64,15 +64,28 @@ pub trait Pass: Sync {
     fn end_file(&self, _: &mut Self::Scratch, _: &mut Self::Output, _events: u64) {}
 }
 
+/// The memory and the caches of threads that have read a file, for those that read the next.
+pub type Spare<Scratch> = Mutex<Vec<(File, Scratch)>>;
+
 /// Runs a pass. `gather` gets a window's outputs, each with its file's number, in the order of `files`.
 /// Returns each series' last state.
 pub fn scan<P: Pass>(
     program: &Program,
     files: &[Wanted],
     pass: &P,
+    gather: impl FnMut(Vec<(u32, P::Output)>),
+) -> Result<Vec<P::Series>> {
+    scan_with(program, files, pass, &Spare::default(), gather)
+}
+
+/// The same, with what earlier scans of this program have left.
+pub fn scan_with<P: Pass>(
+    program: &Program,
+    files: &[Wanted],
+    pass: &P,
+    spare: &Spare<P::Scratch>,
     mut gather: impl FnMut(Vec<(u32, P::Output)>),
 ) -> Result<Vec<P::Series>> {
-    let spare = Mutex::new(Vec::<(File, P::Scratch)>::new());
     let mut states = FxHashMap::<u32, P::Series>::default();
     let mut rest = files;
     while !rest.is_empty() {

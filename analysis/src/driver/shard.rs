@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use warptrace_schema::{ApiParam, Event, Finished, Frame, Launch, Result, SourceLine, Table, Trace};
 
+use super::summarise::Caches;
 use super::{exact_footprints, global_replay, host, report, summarise};
 use crate::detect::questions::Questions;
 use crate::detect::summary::Summaries;
@@ -62,11 +63,12 @@ impl Shard {
 
     /// Analyses these launches of a trace. It reads only the files of events that may hold them.
     pub fn new(trace: &Trace, options: &Options, launches: Range<u32>) -> Result<Self> {
-        Self::of(&Program::load_with(trace, options.assumptions.strictness())?, options, launches)
+        let program = Program::load_with(trace, options.assumptions.strictness())?;
+        Self::of(&program, options, &Caches::default(), launches)
     }
 
-    fn of(program: &Program, options: &Options, launches: Range<u32>) -> Result<Self> {
-        let (mut summaries, mut observations) = summarise::run(program, options, launches)?;
+    fn of(program: &Program, options: &Options, caches: &Caches, launches: Range<u32>) -> Result<Self> {
+        let (mut summaries, mut observations) = summarise::run(program, options, caches, launches)?;
         let details = exact_footprints::run(
             program,
             &summaries,
@@ -109,7 +111,7 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     }
     let (timeline, rest) = rayon::join(
         || host::Timeline::load(&program),
-        || summarise::run(&program, options, summaries.ids().end..u32::MAX),
+        || summarise::run(&program, options, &Caches::default(), summaries.ids().end..u32::MAX),
     );
     let timeline = timeline?;
     let (rest, found) = rest?;
@@ -137,6 +139,7 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
 pub struct Follower<'a> {
     options: &'a Options,
     program: Option<Program>,
+    caches: Caches,
     shards: Vec<Shard>,
     /// After an error it does nothing. [`merge`] then meets that error in the finished trace.
     stopped: bool,
@@ -145,7 +148,7 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     /// One that has seen no launch.
     pub fn new(options: &'a Options) -> Self {
-        Self { options, program: None, shards: Vec::new(), stopped: false }
+        Self { options, program: None, caches: Caches::default(), shards: Vec::new(), stopped: false }
     }
 
     /// Analyses the next launches.
@@ -157,7 +160,7 @@ impl<'a> Follower<'a> {
         let next = || {
             let first = program.launches.len() as u32;
             program.add_code(kernels, sites).and_then(|()| program.add_launches(launches))?;
-            Shard::of(program, self.options, first..program.launches.len() as u32)
+            Shard::of(program, self.options, &self.caches, first..program.launches.len() as u32)
         };
         self.stopped = self.stopped || next().map(|shard| self.shards.push(shard)).is_err();
     }

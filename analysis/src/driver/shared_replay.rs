@@ -1,7 +1,8 @@
 //! Checks the shared memory and barriers of every cluster, and decides which of them need a replay for that.
 //!
 //! A cluster's signature is known only at its end. One that goes on in another file is therefore put off, and its
-//! files are read again if no clean cluster with its signature has turned up by then.
+//! files are read again if no clean cluster with its signature has turned up by then. [Clusters whose rows depend on
+//! timing](super::timed_clusters) have no signature.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 use warptrace_schema::Result;
 
 use super::scan::{Pass, files_of, scan};
+use super::timed_clusters::{Held, Taken, is_timed};
 use super::whole_launches;
 use crate::Options;
 use crate::detect::summary::Summaries;
@@ -20,19 +22,31 @@ use crate::rules::shared_memory::SharedChecks;
 use crate::shortcuts::Shortcut;
 use crate::shortcuts::cluster_cache::ClusterCache;
 use crate::shortcuts::interval_cache::{self, CachedReplay, IntervalCache};
+use crate::shortcuts::outline::Outline;
 use crate::shortcuts::signature::Signature;
+use crate::shortcuts::twins::Twins;
 use crate::trace::{Chunk, Geometry, LaunchId, Program};
 
 /// How many signatures of one file are passed on to the other threads.
 const MAX_SIGNATURES_OF_A_FILE: usize = 1 << 8;
 
 /// A cluster's launch and index.
-type ClusterId = (LaunchId, u32);
+pub type ClusterId = (LaunchId, u32);
 
 #[derive(Clone, Copy)]
 pub struct SharedReplay<'a> {
     pub program: &'a Program,
     pub options: &'a Options,
+    pub twins: &'a Twins,
+}
+
+/// What came of a cluster's replay.
+pub struct Replayed {
+    pub observed: Observations,
+    /// Whether it had findings, all of which are waived. Only a launch's first cluster keeps those.
+    pub is_waived: bool,
+    /// How many conflicts an assumption excused.
+    pub excuses: u64,
 }
 
 struct Followed<'a> {
@@ -51,11 +65,15 @@ struct Deferred {
 
 /// The clusters of a series that have not finished.
 #[derive(Default)]
-pub struct Open<'a>(FxHashMap<ClusterId, Followed<'a>>);
+pub struct Open<'a> {
+    followed: FxHashMap<ClusterId, Followed<'a>>,
+    held: Held,
+}
 
 #[derive(Default)]
 pub struct Scratch {
     replay: order::Scratch<interval_cache::Scratch>,
+    pub outline: Outline,
     clean: ClusterCache,
     /// The kernels of which a cluster was not clean. Putting off their others would be in vain.
     unclean: FxHashSet<u32>,
@@ -86,13 +104,56 @@ impl<'a> SharedReplay<'a> {
         Box::new(Replay::new(self.program, geometry, assumptions, observer))
     }
 
-    fn end(mut replay: Box<CachedReplay>, scratch: &mut Scratch) -> Observations {
+    fn end(self, mut replay: Box<CachedReplay>, scratch: &mut Scratch) -> Replayed {
         interval_cache::end_trial(&mut replay, None);
-        replay.observer.checks.finish(&replay.order, &mut scratch.replay.observer.checks)
+        let Geometry { launch, cluster, .. } = replay.order.threads.geometry;
+        let checks = replay.observer.checks;
+        let excuses = checks.shadow.judge.excuses;
+        let mut observed = checks.finish(&replay.order, &mut scratch.replay.observer.checks);
+        let is_waived =
+            !observed.diagnostics.is_empty() && self.options.waivers.cover(self.program, launch, &observed);
+        if is_waived && cluster != 0 {
+            observed.diagnostics.clear();
+        }
+        Replayed { observed, is_waived, excuses }
+    }
+
+    /// Replays a cluster that has no rows but these.
+    pub(super) fn replay_whole(self, chunk: Chunk, scratch: &mut Scratch) -> Replayed {
+        let mut replay = self.start((LaunchId::of(chunk.geometry.launch), chunk.geometry.cluster), scratch);
+        interval_cache::run(&mut replay, chunk, &mut scratch.replay);
+        self.end(replay, scratch)
     }
 
     /// Takes a cluster's next rows, and says whether they were its last.
-    pub fn follow(
+    pub fn take(
+        self,
+        open: &mut Open<'a>,
+        chunk: Chunk,
+        scratch: &mut Scratch,
+        backlog: &mut Backlog,
+    ) -> bool {
+        let Geometry { launch, cluster, .. } = chunk.geometry;
+        if !is_timed(self.program.kernel_of(launch).features)
+            || open.followed.contains_key(&(LaunchId::of(launch), cluster))
+        {
+            return self.follow(open, chunk, true, scratch, backlog);
+        }
+        let observed = match open.held.take(chunk) {
+            Taken::Alone => self.check_whole(chunk, scratch),
+            Taken::Whole(file) => self.check_whole(file.only_chunk(self.program), scratch),
+            Taken::Kept => return false,
+            Taken::Part(file) => {
+                return self.follow(open, file.only_chunk(self.program), false, scratch, backlog);
+            }
+        };
+        let is_finished = observed.stopped.is_none();
+        backlog.observations.merge(observed);
+        is_finished
+    }
+
+    /// The same, for a cluster whose rows are not held.
+    fn follow(
         self,
         open: &mut Open<'a>,
         chunk: Chunk,
@@ -102,8 +163,9 @@ impl<'a> SharedReplay<'a> {
     ) -> bool {
         let Geometry { launch, cluster, .. } = chunk.geometry;
         let id = (LaunchId::of(launch), cluster);
-        let mut followed = open.0.remove(&id).unwrap_or_else(|| {
-            let is_unique = !self.options.shortcuts.contains(Shortcut::ClusterCache);
+        let mut followed = open.followed.remove(&id).unwrap_or_else(|| {
+            let is_unique = !self.options.shortcuts.contains(Shortcut::ClusterCache)
+                || is_timed(self.program.kernel_of(launch).features);
             Followed {
                 signature: Signature::new(self.program, chunk.geometry, is_unique),
                 replay: None,
@@ -141,8 +203,8 @@ impl<'a> SharedReplay<'a> {
             None => signature.is_finished(),
         };
         if !is_finished {
-            open.0.insert(id, followed);
-        } else if !backlog.close(id, followed, scratch) && (cluster == 0 || is_new) {
+            open.followed.insert(id, followed);
+        } else if !backlog.close(self, id, followed, scratch) && (cluster == 0 || is_new) {
             scratch.unclean.insert(launch.kernel);
         }
         is_finished
@@ -155,7 +217,7 @@ impl<'a> SharedReplay<'a> {
         open: Vec<Open>,
         summaries: &Summaries,
     ) -> Result<Observations> {
-        backlog.close_all(open);
+        backlog.close_all(self, open);
         for is_last in [false, true] {
             backlog.deferred.sort_by_key(|cluster| (cluster.files.len(), cluster.files[0]));
             let mut tried = FxHashSet::default();
@@ -168,7 +230,7 @@ impl<'a> SharedReplay<'a> {
                 outputs.into_iter().for_each(|(_, output)| backlog.merge(output));
                 backlog.settle();
             })?;
-            backlog.close_all(open);
+            backlog.close_all(self, open);
         }
         self.look_again(backlog, summaries)
     }
@@ -183,11 +245,9 @@ impl<'a> SharedReplay<'a> {
         let launches = Vec::from_iter(for_second_look.keys().copied());
         let found = whole_launches::look_at(self.program, summaries, &launches, |launch, mut chunks| {
             chunks.retain(|chunk| for_second_look[&launch].0.contains(&chunk.geometry.cluster));
-            let replayed = chunks.into_par_iter().map_init(Scratch::default, |scratch, chunk| {
-                let mut replay = self.start((launch, chunk.geometry.cluster), scratch);
-                interval_cache::run(&mut replay, chunk, &mut scratch.replay);
-                Self::end(replay, scratch)
-            });
+            let replayed = chunks
+                .into_par_iter()
+                .map_init(Scratch::default, |scratch, chunk| self.replay_whole(chunk, scratch).observed);
             replayed.reduce(Observations::default, Observations::merged)
         })?;
         Ok(found.into_iter().fold(observations, Observations::merged))
@@ -196,16 +256,23 @@ impl<'a> SharedReplay<'a> {
 
 impl Backlog {
     /// Takes a cluster that has no more rows. Says whether it has been replayed, and can stand for its likes.
-    fn close(&mut self, id: ClusterId, followed: Followed, scratch: &mut Scratch) -> bool {
+    fn close(
+        &mut self,
+        driver: SharedReplay,
+        id: ClusterId,
+        followed: Followed,
+        scratch: &mut Scratch,
+    ) -> bool {
         let Followed { signature, replay, files } = followed;
         let signature = signature.final_hash();
         let Some(replay) = replay else {
             self.deferred.push(Deferred { id, signature, files });
             return false;
         };
-        let observed = SharedReplay::end(replay, scratch);
+        let Replayed { observed, is_waived, .. } = driver.end(replay, scratch);
         let mut is_cached = false;
         if let Some(signature) = signature
+            && !is_waived
             && ClusterCache::can_stand_for_others(&observed)
         {
             scratch.clean.insert(signature, observed.clone());
@@ -244,10 +311,16 @@ impl Backlog {
         });
     }
 
-    fn close_all(&mut self, open: Vec<Open>) {
+    fn close_all(&mut self, driver: SharedReplay, open: Vec<Open>) {
         let scratch = &mut Scratch::default();
-        for (id, followed) in open.into_iter().flat_map(|open| open.0) {
-            self.close(id, followed, scratch);
+        for Open { followed, held } in open {
+            for (id, followed) in followed {
+                self.close(driver, id, followed, scratch);
+            }
+            for file in held.into_files() {
+                self.observations
+                    .merge(driver.replay_whole(file.only_chunk(driver.program), scratch).observed);
+            }
         }
         self.settle();
     }

@@ -9,12 +9,13 @@ use rayon::prelude::*;
 use warptrace_schema::{Ending, Event, Gap, GapKind, Result, Table};
 
 use super::extents::{Carried, FileSummary, SummaryBuilder};
-use super::scan::{Pass, scan};
+use super::scan::{Pass, Spare, scan_with};
 use super::shared_replay::{self, Backlog, Open, SharedReplay};
 use crate::detect::overlaps::OverlapFinder;
 use crate::detect::summary::{Extent, Summaries, Summary};
 use crate::rules::Observations;
 use crate::shortcuts::Shortcut;
+use crate::shortcuts::twins::Twins;
 use crate::trace::unchecked::UNRECORDED_ARRIVALS;
 use crate::trace::{Chunk, LaunchId, Program, clusters};
 use crate::{Assumption, Options};
@@ -37,6 +38,13 @@ struct Output {
     backlog: Backlog,
 }
 
+/// What is kept from one range of a program's launches to the next. None of it changes a result.
+#[derive(Default)]
+pub struct Caches {
+    twins: Twins,
+    spare: Spare<(shared_replay::Scratch, SummaryBuilder)>,
+}
+
 struct Summariser<'a>(SharedReplay<'a>);
 
 impl<'a> Pass for Summariser<'a> {
@@ -57,7 +65,7 @@ impl<'a> Pass for Summariser<'a> {
         }
         let finds_in_place = self.0.options.shortcuts.contains(Shortcut::InPlaceLoads);
         scratch.1.add(chunk, carried, finds_in_place, &mut output.observations);
-        let is_finished = self.0.follow(open, chunk, true, &mut scratch.0, &mut output.backlog);
+        let is_finished = self.0.take(open, chunk, &mut scratch.0, &mut output.backlog);
         let share = output.growing.get_or_insert_with(|| Share { launch, ..Share::default() });
         share.finished_clusters += u64::from(is_finished);
         share.events += chunk.range().len() as u64;
@@ -113,7 +121,12 @@ impl Gathering<'_> {
 }
 
 /// Summarises those of the launches that the program has.
-pub fn run(program: &Program, options: &Options, launches: Range<u32>) -> Result<(Summaries, Observations)> {
+pub fn run(
+    program: &Program,
+    options: &Options,
+    caches: &Caches,
+    launches: Range<u32>,
+) -> Result<(Summaries, Observations)> {
     let manifest = program.trace.manifest();
     let parts = manifest.parts(Event::NAME).iter().filter(|part| part.may_hold(&launches));
     let files: Vec<_> = parts.map(|part| (part, launches.clone())).collect();
@@ -123,11 +136,11 @@ pub fn run(program: &Program, options: &Options, launches: Range<u32>) -> Result
     let launches = ids.clone().map(|_| Summary::default()).collect();
     let summaries = Summaries { first: ids.start, launches, heap: Vec::new(), is_cut };
 
-    let replay = SharedReplay { program, options };
+    let replay = SharedReplay { program, options, twins: &caches.twins };
     let mut gathering = Gathering { program, summaries, running: BTreeMap::new() };
     let mut observations = Observations::default();
     let mut backlog = Backlog::default();
-    let series = scan(program, &files, &Summariser(replay), |outputs| {
+    let series = scan_with(program, &files, &Summariser(replay), &caches.spare, |outputs| {
         for (file, output) in outputs {
             output.shares.into_iter().for_each(|share| gathering.add(file, share));
             observations.merge(output.observations);

@@ -3,6 +3,8 @@
 //! An actor is a warp, a warp's queue of asynchronous operations, or a barrier. Its time counts its own steps. A view
 //! is a vector clock with one time for each actor, and with entries for single lanes only while they differ.
 
+use std::ops::Range;
+
 use crate::trace::{Lanes, WarpId};
 
 /// An index into views. A cluster's warps come first.
@@ -46,7 +48,8 @@ impl Epoch {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct View {
     whole: Vec<u32>,
-    /// Each is later than its actor's whole time, and one actor's never share a lane.
+    /// In the order of their actors, and then of their times. Each is later than its actor's whole time, and one actor's
+    /// never share a lane or a time.
     partial: Vec<Epoch>,
 }
 
@@ -63,7 +66,14 @@ impl View {
         if self.whole(epoch.actor) >= epoch.time {
             return epoch.lanes;
         }
-        self.partial.iter().map(|own| own.covers(epoch)).collect()
+        self.partial[self.entries_of(epoch.actor)].iter().map(|own| own.covers(epoch)).collect()
+    }
+
+    /// Where an actor's entries for single lanes are, or would be.
+    #[inline(always)]
+    fn entries_of(&self, actor: Actor) -> Range<usize> {
+        let start = self.partial.partition_point(|own| own.actor < actor);
+        start..start + self.partial[start..].iter().take_while(|own| own.actor == actor).count()
     }
 
     /// Whether all the epoch's lanes are known to have reached it.
@@ -89,7 +99,9 @@ impl View {
             self.whole.resize(self.whole.len().max(index + 1), 0);
             self.whole[index] = time;
             if !self.partial.is_empty() {
-                self.partial.retain(|own| own.actor != actor || own.time > time);
+                let entries = self.entries_of(actor);
+                let passed = self.partial[entries.clone()].iter().take_while(|own| own.time <= time).count();
+                self.partial.drain(entries.start..entries.start + passed);
             }
         }
     }
@@ -99,13 +111,14 @@ impl View {
         if new.lanes == Lanes::ALL || new.time <= self.whole(new.actor) {
             return self.raise_whole(new.actor, new.time);
         }
+        if new.lanes.is_empty() {
+            return;
+        }
+        let entries = self.entries_of(new.actor);
         let raised = new.lanes;
         let mut covered = new.lanes;
-        let mut earliest = new.time;
-        self.partial.retain_mut(|own| {
-            if own.actor != new.actor {
-                return true;
-            }
+        for own in &mut self.partial[entries.clone()] {
+            covered |= own.lanes;
             if own.time > new.time {
                 new.lanes &= !own.lanes;
             } else if own.time == new.time {
@@ -113,17 +126,20 @@ impl View {
             } else {
                 own.lanes &= !raised;
             }
-            covered |= own.lanes | new.lanes;
-            if own.lanes.any() {
-                earliest = earliest.min(own.time);
+        }
+        match &mut self.partial[entries.clone()] {
+            // Mostly the same lanes have come further.
+            [own] if own.lanes.is_empty() => *own = new,
+            own => {
+                let earlier = own.iter().take_while(|own| own.time < new.time).count();
+                self.partial.insert(entries.start + earlier, new);
+                self.partial
+                    .extract_if(entries.start..entries.end + 1, |own| own.lanes.is_empty())
+                    .for_each(drop);
             }
-            own.lanes.any()
-        });
-        if new.lanes.any() {
-            self.partial.push(new);
         }
         if covered == Lanes::ALL {
-            self.raise_whole(new.actor, earliest);
+            self.raise_whole(new.actor, self.partial[entries.start].time);
         }
     }
 
@@ -153,8 +169,14 @@ impl View {
 
     /// Adds the entries that `other` has for single lanes.
     pub fn join_lanes(&mut self, other: &Self) {
+        // Both lists are in order, so one walk finds the entries that they share.
+        let mut at = 0;
         for epoch in &other.partial {
-            if epoch.time > self.whole(epoch.actor) && !self.partial.contains(epoch) {
+            while self.partial.get(at).is_some_and(|own| own.actor < epoch.actor) {
+                at += 1;
+            }
+            let mut own = self.partial[at..].iter().take_while(|own| own.actor == epoch.actor);
+            if !own.any(|own| own.covers(*epoch) == epoch.lanes) && epoch.time > self.whole(epoch.actor) {
                 self.raise(*epoch);
             }
         }

@@ -30,6 +30,19 @@ struct MapUse {
 pub struct MapUses(BTreeMap<(LaunchId, u64), MapUse>);
 
 impl MapUses {
+    /// Notes a block's first use of a map, which follows no fence.
+    pub fn add_unfenced(&mut self, map: TensorMap, site: SiteId, who: Who) {
+        let uses = self.0.entry((who.launch, map.address)).or_default();
+        uses.digests.insert(map.digest);
+        uses.unfenced.entry((site, map.digest)).or_insert(who);
+    }
+
+    /// Whether the same sites use the same maps with no fence in both.
+    pub fn has_the_sites_of(&self, other: &Self) -> bool {
+        self.0.keys().eq(other.0.keys())
+            && self.0.values().zip(other.0.values()).all(|(a, b)| a.unfenced.keys().eq(b.unfenced.keys()))
+    }
+
     pub fn merge(&mut self, other: Self) {
         for (key, more) in other.0 {
             let own = self.0.entry(key).or_default();

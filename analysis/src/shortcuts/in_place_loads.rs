@@ -14,6 +14,7 @@ pub type WarpKey = (LaunchId, u32, WarpId);
 /// An operand's address, and a hash of its lanes that is the same in any file.
 type Bytes = (u64, u64);
 
+#[inline(always)]
 fn bytes(file: &File, operand: PerLane) -> Bytes {
     (operand.address, operand.shape_hash(file))
 }
@@ -24,7 +25,7 @@ pub struct Loads(Vec<(Bytes, SiteId)>);
 
 impl Loads {
     /// Says whether there was room for it.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, file: &File, operand: PerLane, site: SiteId) -> bool {
         let has_room = self.0.len() < MAX_WAITING;
         if has_room {
@@ -33,7 +34,7 @@ impl Loads {
         has_room
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn overwrite(&mut self, file: &File, operand: PerLane) {
         if !self.0.is_empty() {
             let written = bytes(file, operand);

@@ -6,14 +6,19 @@ pub mod cluster_cache;
 pub mod in_place_loads;
 mod interval;
 pub mod interval_cache;
+pub mod meetings;
 pub mod merged_reductions;
+pub mod outline;
 pub mod signature;
+pub mod twins;
 
 /// A way to do less work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {
     /// A cluster is not replayed if one with the same rows was found clean.
     ClusterCache,
+    /// The same for clusters that use mbarriers or fences, whose rows differ by their timing.
+    Twins,
     /// An interval between two block barriers is not replayed if the same rows were found clean.
     IntervalCache,
     /// A load whose bytes its own lanes then overwrite is compared only by way of that store.
@@ -24,13 +29,14 @@ pub enum Shortcut {
 
 impl Shortcut {
     /// Every shortcut.
-    pub const ALL: [Self; 4] =
-        [Self::ClusterCache, Self::IntervalCache, Self::InPlaceLoads, Self::MergedReductions];
+    pub const ALL: [Self; 5] =
+        [Self::ClusterCache, Self::Twins, Self::IntervalCache, Self::InPlaceLoads, Self::MergedReductions];
 
     /// Its name after `--no-shortcut`.
     pub fn name(self) -> &'static str {
         match self {
             Self::ClusterCache => "cluster-cache",
+            Self::Twins => "twins",
             Self::IntervalCache => "interval-cache",
             Self::InPlaceLoads => "in-place-loads",
             Self::MergedReductions => "merged-reductions",

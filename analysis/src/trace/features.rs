@@ -7,7 +7,7 @@ use warptrace_schema::{BULK_LIBRARY, FULL_LIBRARY, Version};
 macro_rules! features {
     ($($(#[doc = $doc:literal])+ $field:ident,)+) => {
         /// What a kernel, with the functions that it may call, has among its instructions.
-        #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Default, PartialEq, Hash, Serialize, Deserialize)]
         pub struct KernelFeatures { $($(#[doc = $doc])+ pub $field: bool,)+ }
 
         impl KernelFeatures {

@@ -1,13 +1,14 @@
 //! One file of events, checked as it is read.
 
-use std::collections::BTreeMap;
+mod whole;
+
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
 use warptrace_schema::{Columns, Event, Events, Kind, PartInfo, Patterns, Result, TensorBox, volume};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(crate) use self::whole::{Joiner, Postponed};
 use super::patterns::Spread;
 use super::tensor_map::TiledBox;
 use super::{BoxId, Chunk, Geometry, Lanes, LaunchId, PatternId, Program, Rank, Row, SiteId};
@@ -18,6 +19,8 @@ const MAX_SIZE: u32 = 1 << 20;
 const FEW_PATTERNS: u64 = 256;
 /// A flag that no trace has. It is set as a file is read, on loads whose site peeks.
 pub(super) const PEEKS: u32 = 1 << 31;
+/// Another. It marks a wait that [`File::weakened`] has taken from its place in the code.
+pub(super) const POSTPONED: u32 = 1 << 30;
 
 /// Events with their patterns and boxes, which are numbered from 1 within it.
 #[derive(Default)]
@@ -48,6 +51,7 @@ struct ClusterStart {
 /// The launch, cluster, block and warp of the last row that was checked.
 type Cursor = Option<(u32, u32, u32, u32)>;
 
+const NOT_CONSECUTIVE: &str = "the ids of its patterns or boxes are not consecutive";
 const IMPOSSIBLE: &str = "an event has an impossible warp, mask or size";
 
 impl File {
@@ -71,65 +75,6 @@ impl File {
             file.chunks(program).for_each(&mut visit);
             file.forget_whole_clusters();
         })
-    }
-
-    /// Reads all that these files hold of one launch, as if it had been recorded into a single file.
-    pub(crate) fn gather<'a>(
-        program: &Program,
-        parts: impl Iterator<Item = &'a PartInfo>,
-        launch: LaunchId,
-    ) -> Result<Self> {
-        let mut whole = Self { spreads: vec![Spread::default()], ..Self::default() };
-        let mut warps = BTreeMap::<_, Vec<Event>>::new();
-        let mut file = Self::default();
-        // Turns count anew in each file. They are numbered by their file first, and then again without gaps.
-        let mut turns = Vec::new();
-        for info in parts {
-            let mut patterns = FxHashMap::from_iter([(0, 0)]);
-            let mut boxes = Vec::new();
-            file.read(program, info, &(launch.0..launch.0 + 1), |chunk| {
-                for rows in chunk.warps() {
-                    let key = (chunk.geometry.cluster, rows.warp);
-                    let events = warps.entry(key).or_default();
-                    for mut event in rows.all().map(|row| row.event()) {
-                        for id in [&mut event.pattern, &mut event.pattern2] {
-                            *id = *patterns
-                                .entry(*id)
-                                .or_insert_with(|| whole.copy_pattern(chunk.file, PatternId(*id)));
-                        }
-                        if event.kind.has_box() {
-                            boxes.push(event.value);
-                            event.value = (whole.boxes.len() + boxes.len()) as u32;
-                        }
-                        if event.order != 0 {
-                            turns.push((info.number, event.order, key, events.len()));
-                        }
-                        events.push(event);
-                    }
-                }
-            })?;
-            whole.boxes.extend(boxes.into_iter().map(|id| file.boxes[id as usize - 1].clone()));
-        }
-        turns.sort_unstable();
-        for (turn, (_, _, key, index)) in (1..).zip(turns) {
-            warps.entry(key).or_default()[index].order = turn;
-        }
-        for ((cluster, _), events) in warps {
-            if whole.clusters.last().is_none_or(|last| last.cluster != cluster) {
-                whole.clusters.push(ClusterStart { launch: launch.0, cluster, warp: whole.warps.len() });
-            }
-            whole.warps.push(whole.len() as u32);
-            events.into_iter().for_each(|event| whole.events.push(event));
-        }
-        whole.close();
-        Ok(whole)
-    }
-
-    /// Adds another file's pattern, and returns its id here.
-    fn copy_pattern(&mut self, from: &Self, pattern: PatternId) -> u32 {
-        self.patterns.offsets.push(*from.offsets(pattern));
-        self.spreads.push(*from.spread(pattern));
-        self.patterns.offsets.len() as u32
     }
 
     /// How many rows are in memory.
@@ -220,9 +165,10 @@ impl File {
     ) -> Result<u64> {
         let bad = |what: &str| program.trace.damaged(info, what.into());
         let mut rows = program.trace.events(info, launches.clone())?;
-        if !self.read_operands(program, info)? {
-            return Err(bad("the ids of its patterns or boxes are not consecutive"));
+        if !self.read_patterns(program, info)? {
+            return Err(bad(NOT_CONSECUTIVE));
         }
+        self.boxes.clear();
         self.number = info.number;
         self.is_scattered = self.spreads.len() as u64 > FEW_PATTERNS + info.rows / 64;
         self.events.clear();
@@ -234,6 +180,9 @@ impl File {
             let checked = self.len();
             let more = rows.append_to(&mut self.events)?;
             count += (self.len() - checked) as u64;
+            if !self.read_boxes(program, info, checked)? {
+                return Err(bad(NOT_CONSECUTIVE));
+            }
             self.check_columns(program, checked).map_err(bad)?;
             self.check_places(program, launches, checked, &mut cursor).map_err(bad)?;
             if !more {
@@ -263,18 +212,29 @@ impl File {
         self.clusters.push(ClusterStart { warp: 0, ..last });
     }
 
-    /// Reads the patterns and boxes, and says whether their ids are consecutive.
-    fn read_operands(&mut self, program: &Program, info: &PartInfo) -> Result<bool> {
-        let mut boxes = Vec::<TensorBox>::new();
+    /// Reads the patterns, and says whether their ids are consecutive.
+    fn read_patterns(&mut self, program: &Program, info: &PartInfo) -> Result<bool> {
         program.trace.read_columns_beside(info, &mut self.patterns)?;
-        program.trace.read_beside(info, &mut boxes)?;
         self.spreads.clear();
         self.spreads
             .extend([Spread::default()].into_iter().chain(self.patterns.offsets.iter().map(Spread::of)));
-        self.boxes = boxes.iter().map(|tensor| (TiledBox::decode(tensor), xxh3_64(&tensor.map))).collect();
-        let ids = [&self.patterns.id, &boxes.iter().map(|tensor| tensor.id).collect()];
-        self.first_ids = ids.map(|ids| ids.first().copied().unwrap_or(1));
-        Ok(ids.iter().all(|ids| ids.array_windows().all(|[id, next]| id.wrapping_add(1) == *next)))
+        self.first_ids[0] = self.patterns.id.first().copied().unwrap_or(1);
+        Ok(self.patterns.id.array_windows().all(|[id, next]| id.wrapping_add(1) == *next))
+    }
+
+    /// The same for the boxes, once the events from `first` on name one. They are slow to read, and most launches that
+    /// share a file with them have no use for them.
+    fn read_boxes(&mut self, program: &Program, info: &PartInfo, first: usize) -> Result<bool> {
+        if !self.boxes.is_empty()
+            || !self.events.kind[first..].iter().fold(false, |any, kind| any | kind.has_box())
+        {
+            return Ok(true);
+        }
+        let mut boxes = Vec::<TensorBox>::new();
+        program.trace.read_beside(info, &mut boxes)?;
+        self.boxes.extend(boxes.iter().map(|tensor| (TiledBox::decode(tensor), xxh3_64(&tensor.map))));
+        self.first_ids[1] = boxes.first().map_or(1, |tensor| tensor.id);
+        Ok(boxes.array_windows().all(|[tensor, next]| tensor.id.wrapping_add(1) == next.id))
     }
 
     /// Checks and renumbers the events from `first` on. It does not stop at a fault, so that its loops are simple.

@@ -191,12 +191,16 @@ impl PerLane {
     /// The same, for one lane that has this address.
     #[inline(always)]
     pub fn hull_at(self, address: u64) -> Span {
-        if self.unused == 0 { Span::new(address, self.size.into()) } else { self.hull_of_used(address) }
+        if self.unused == 0 {
+            Span::new(address, self.size.into())
+        } else {
+            Self::hull_of_used(address, self.size, self.unused)
+        }
     }
 
     #[inline(never)]
-    fn hull_of_used(self, address: u64) -> Span {
-        used_runs(address, self.size, self.unused).fold(Span::NONE, Span::hull)
+    fn hull_of_used(address: u64, size: u32, unused: u16) -> Span {
+        used_runs(address, size, unused).fold(Span::NONE, Span::hull)
     }
 
     /// The first lane whose address is no multiple of the size, with that address.
@@ -206,13 +210,8 @@ impl PerLane {
         if (self.address | file.spread(self.pattern).bits) & low_bits == 0 {
             return None;
         }
-        self.find_address(file, low_bits)
-    }
-
-    /// The first lane whose address has any of these bits.
-    #[cold]
-    fn find_address(self, file: &File, bits: u64) -> Option<(usize, u64)> {
-        self.addresses(file).find(|(_, address)| address & bits != 0)
+        std::hint::cold_path();
+        self.addresses(file).find(|(_, address)| address & low_bits != 0)
     }
 
     /// Whether its lanes do not lie at equal distances.

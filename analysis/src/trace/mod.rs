@@ -47,6 +47,7 @@ pub use chunk::{Chunk, WarpRows};
 pub use decode::{RESERVED_SHARED_BYTES, Row};
 pub use features::KernelFeatures;
 pub use file::File;
+pub(crate) use file::{Joiner, Postponed};
 pub use footprint::{Class, Footprint, Mode, Operand, PerLane, Range, SharedBox};
 pub use geometry::{Geometry, clusters};
 pub use ids::*;

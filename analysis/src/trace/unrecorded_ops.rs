@@ -113,6 +113,9 @@ impl WarpDecoder {
     /// they did on the way.
     #[inline(always)]
     pub fn move_to(&mut self, row: &Row, mut came_from: impl FnMut(Lanes, Position)) {
+        if row.event().kind == Kind::MbarrierWait && row.event().flags & super::file::POSTPONED != 0 {
+            return;
+        }
         let lanes = row.lanes();
         let here = Position { site: row.site(), is_entry: row.event().kind == Kind::BlockEnter };
         // These two rows of one instruction have nothing between them.

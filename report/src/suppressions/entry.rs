@@ -202,6 +202,17 @@ impl Entry {
             })
     }
 
+    /// Whether it hides every finding of a rule that lies wholly in a kernel of a library.
+    pub fn hides_all(&self, rule: &Rule, kernel: &str, library: &str) -> bool {
+        let narrower =
+            [&self.written.function, &self.written.location, &self.written.test, &self.written.nvtx];
+        self.rule == Some(rule)
+            && self.library.as_ref().is_some_and(|pattern| pattern.matches_path(library))
+            && self.kernel.as_ref().is_none_or(|pattern| names(pattern, kernel))
+            && self.fingerprints.is_empty()
+            && narrower.iter().all(|key| key.is_none())
+    }
+
     /// What belongs to no kernel has the empty name.
     pub fn accepts(&self, unchecked: &Unchecked) -> bool {
         let mut lines = unchecked.site.iter().flat_map(Label::chain);

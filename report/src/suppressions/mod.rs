@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
+use warptrace_analysis::Waivers;
 
 use self::entry::Entry;
 pub use self::entry::{Fingerprints, Suppression};
@@ -88,6 +89,13 @@ impl Suppressions {
             Entry::new(entry.clone(), Some(origin.clone())).context(origin)
         });
         entries.collect::<Result<_>>().map(Self)
+    }
+
+    /// Tells an analysis which rules the entries hide in whole kernels.
+    pub fn into_waivers(self) -> Waivers {
+        Waivers::new(move |rule, kernel, library| {
+            self.0.iter().any(|entry| entry.hides_all(rule, kernel, library))
+        })
     }
 
     /// Adds the entries of another.

@@ -1,0 +1,117 @@
+//! Twins among the clusters whose rows depend on timing: those that use mbarriers, counted barriers or fences.
+//!
+//! No two runs of a pipeline have the same rows. Waits fail any number of times, and a warp that tests its next stage
+//! ahead of time passes either at that test, or at the wait that follows some rows later. An [outline](super::outline) leaves all
+//! that out. Clusters with one outline are twins, and one replay stands for them all: that of their *model*, which is one
+//! of them with each passed test postponed to where its wait would be.
+//!
+//! # Why a twin's verdict is the model's
+//!
+//! The model stands for others only if nothing is found in it, nothing is unchecked, and no conflict is excused.
+//!
+//! 1. Each warp of a twin runs the model's operations on the same shared bytes in the same order, but that some of its
+//!    waits pass earlier, or twice. The outline holds all of that.
+//! 2. In the model each arrival comes after the phase before its own, and each wait before the next phase is complete.
+//!    Otherwise it would have a `surplus-arrival` or a `phase-overrun`. So by induction over the phases, every schedule of
+//!    these operations gives each arrival and each wait the same phase, and the twin's schedule is one.
+//! 3. No rule proves the like of counted barriers, so the outline holds which arrivals met. Where timing pairs them,
+//!    a looser model is tried first, in which they order nothing between warps.
+//! 4. Flags order threads by timing. A cluster has no outline if one of its strong reads could see one of its writes.
+//! 5. So the twin has each edge of the model's happens-before, and an earlier wait or a meeting only adds more. More order makes no
+//!    race and no barrier error. What is counted and assumed follows from the operations alone.
+//!
+//! The model may also have races that are [waived](crate::Waivers). A twin can then have only the same pairs.
+//!
+//! Where the wait that follows a test lies is learnt from the tests that failed. That decides only how many clusters
+//! are twins: the argument holds wherever a wait is postponed to.
+
+use std::sync::{Arc, RwLock};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::order::assumptions::DROPS_ARE_TIMELY;
+use crate::rules::Observations;
+use crate::trace::SiteId;
+
+/// How many outlines are remembered.
+const CAPACITY: usize = 1 << 14;
+/// So many places are remembered for the wait that follows one test.
+const MAX_RETRIES: usize = 8;
+
+/// Where a warp whose test had failed went on to wait: so many steps later, just before this site.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Retry {
+    pub distance: u32,
+    pub before: SiteId,
+}
+
+/// By the site of the test.
+#[derive(Default)]
+pub struct Retries(FxHashMap<SiteId, SmallVec<[Retry; 2]>>);
+
+impl Retries {
+    pub fn of(&self, test: SiteId) -> &[Retry] {
+        self.0.get(&test).map_or(&[], |retries| retries)
+    }
+
+    pub fn is_news(&self, test: SiteId, retry: Retry) -> bool {
+        self.of(test).len() < MAX_RETRIES && !self.of(test).contains(&retry)
+    }
+
+    pub fn learn(&mut self, test: SiteId, retry: Retry) {
+        if self.is_news(test, retry) {
+            self.0.entry(test).or_default().push(retry);
+        }
+    }
+}
+
+/// What the replay of a model has shown.
+#[derive(Clone)]
+pub enum Model {
+    /// Its twins are clean, and count the same.
+    Clean(Arc<Observations>),
+    /// The same, but for findings that are waived.
+    Waived(Arc<Observations>),
+    /// Each twin needs a replay of its own.
+    Unfit,
+}
+
+impl Model {
+    /// `is_waived` says that it had findings, and that all of them are waived.
+    pub fn of(observed: &Observations, is_waived: bool) -> Self {
+        let is_fit = (is_waived || observed.diagnostics.is_empty())
+            && observed.stopped.is_none()
+            && observed.caveats.unchecked.is_empty()
+            && observed.caveats.assumed.keys().all(|(assumption, _)| *assumption != &DROPS_ARE_TIMELY);
+        let mut counts = Observations::default();
+        counts.add_counts(observed);
+        match (is_fit, is_waived) {
+            (false, _) => Self::Unfit,
+            (true, false) => Self::Clean(counts.into()),
+            (true, true) => Self::Waived(counts.into()),
+        }
+    }
+}
+
+/// What all threads have learnt, kept from launch to launch.
+#[derive(Default)]
+pub struct Twins {
+    pub retries: RwLock<Retries>,
+    models: RwLock<FxHashMap<u64, Model>>,
+}
+
+impl Twins {
+    /// The model of an outline, if it has been replayed.
+    pub fn model(&self, outline: u64) -> Option<Model> {
+        self.models.read().unwrap().get(&outline).cloned()
+    }
+
+    pub fn remember(&self, outline: u64, model: Model) {
+        let mut models = self.models.write().unwrap();
+        if models.len() >= CAPACITY {
+            models.clear();
+        }
+        models.insert(outline, model);
+    }
+}
