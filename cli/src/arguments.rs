@@ -179,6 +179,9 @@ pub struct Recording {
     /// Leave out the first N launches of the chosen kernels, in each process
     #[arg(long, value_name = "N", default_value_t = 0)]
     launch_skip: u64,
+    /// After those, record only the first N launches of each kernel and launch shape
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    launch_repeats: Option<u64>,
     /// Record at most N launches in all, after those that are skipped
     #[arg(long, value_name = "N")]
     launch_count: Option<u64>,
@@ -215,6 +218,7 @@ impl Recording {
             exclude_kernels: self.exclude_kernel,
             ranges: self.nvtx_include,
             launch_skip: self.launch_skip,
+            launch_repeats: self.launch_repeats,
             launch_count: self.launch_count,
             timeout: self.timeout,
             max_size: self.max_size,

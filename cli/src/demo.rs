@@ -26,7 +26,6 @@ pub fn run() -> Result<u8> {
                     ..warptrace_recorder::Options::new(command)
                 },
                 &folder,
-                None,
             )?;
         }
         Some(_) => {

@@ -114,7 +114,7 @@ fn check(options: &warptrace_recorder::Options, output: Option<&Path>, presenter
 /// Exits as the program did, unless that would hide a loss.
 fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<u8> {
     let (ending, manifest, lost) = pack::writing(output, |folder| {
-        let ending = progress::record(options, folder, None)?;
+        let ending = progress::record(options, folder)?;
         let trace = Trace::open(folder)?;
         Ok((ending, trace.manifest().clone(), trace.select(|gap: &Gap| gap.kind == GapKind::Lost)?))
     })?;

@@ -1,4 +1,4 @@
-//! Recording and analysing, with a progress bar if standard error is a terminal.
+//! Recording and analysing, with word of their progress on standard error.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,22 +6,35 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
-use warptrace_analysis::{Options, Report, Shard};
-use warptrace_recorder::{Follower, Progress};
+use indicatif::{HumanCount, ProgressBar};
+use warptrace_analysis::{Follower, Options, Report};
+use warptrace_recorder::Progress;
 use warptrace_schema::{Ending, Trace};
 
-/// Runs `work`, and lets `update` move the bar meanwhile. Work that is quick shows none.
-fn with_bar<T>(template: &str, update: impl Fn(&ProgressBar) + Send, work: impl FnOnce() -> T) -> T {
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template(template).expect("it is a valid template"));
+use crate::say;
+
+/// How often a terminal's line is brought up to date. Work that is quicker shows none.
+const REDRAW_EVERY: Duration = Duration::from_millis(200);
+/// How often a log gets a line.
+const LOG_EVERY: Duration = Duration::from_secs(20);
+
+/// Runs `work`, and meanwhile shows what `describe` says: in place on a terminal, and elsewhere as a line now and then.
+fn watched<T>(describe: impl Fn() -> String + Send, work: impl FnOnce() -> T) -> T {
+    let spinner = ProgressBar::new_spinner();
+    let period = if spinner.is_hidden() { LOG_EVERY } else { REDRAW_EVERY };
     let (done, ticks) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            while ticks.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
-                update(&bar);
+            while ticks.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                let state = describe();
+                if spinner.is_hidden() {
+                    say(&format!("warptrace: after {} s, {state}", spinner.elapsed().as_secs()));
+                } else if state != spinner.message() {
+                    // The line is drawn only when it changes, since the program shares the terminal.
+                    spinner.set_message(state);
+                }
             }
-            bar.finish_and_clear();
+            spinner.finish_and_clear();
         });
         let result = work();
         drop(done);
@@ -29,27 +42,27 @@ fn with_bar<T>(template: &str, update: impl Fn(&ProgressBar) + Send, work: impl 
     })
 }
 
-pub fn record(
-    options: &warptrace_recorder::Options,
-    output: &Path,
-    follower: Option<Follower>,
-) -> Result<Ending> {
+fn recorded(progress: &Progress) -> String {
+    let [launches, events] =
+        [&progress.launches, &progress.events].map(|count| HumanCount(count.load(Relaxed)));
+    format!("recording: {launches} launches, {events} events")
+}
+
+fn analysed(trace: &Trace, options: &Options) -> String {
+    let all = trace.manifest().rows("events");
+    match options.progress.load(Relaxed) {
+        done if done < all => format!("analysing: {} of {} events", HumanCount(done), HumanCount(all)),
+        _ => format!("analysing: comparing blocks and launches, after {} events", HumanCount(all)),
+    }
+}
+
+pub fn record(options: &warptrace_recorder::Options, output: &Path) -> Result<Ending> {
     let progress = Progress::default();
-    let update = |bar: &ProgressBar| {
-        // The line is drawn only when it changes, since the program shares the terminal.
-        let (launches, events) = (progress.launches.load(Relaxed), progress.events.load(Relaxed));
-        if events != bar.position() {
-            bar.set_message(launches.to_string());
-            bar.set_position(events);
-        }
-    };
-    with_bar("{spinner} recording: {msg} launches, {human_pos} events", update, || {
-        warptrace_recorder::record_followed(options, output, &progress, follower)
-    })
+    watched(|| recorded(&progress), || warptrace_recorder::record(options, output, &progress))
 }
 
 pub fn analyze(trace: &Trace, options: &Options) -> Result<Report> {
-    merge(trace, options, Vec::new())
+    Ok(watched(|| analysed(trace, options), || warptrace_analysis::analyze(trace, options))?)
 }
 
 /// Records a program, and analyses its launches as they finish.
@@ -58,19 +71,22 @@ pub fn check(
     output: &Path,
     options: &Options,
 ) -> Result<(Trace, Report)> {
-    let mut follower = warptrace_analysis::Follower::new(options);
-    record(recording, output, Some(&mut |launches| follower.follow(launches)))?;
+    let progress = Progress::default();
+    let mut follower = Follower::new(options);
+    let describe =
+        || format!("{}, {} analysed", recorded(&progress), HumanCount(options.progress.load(Relaxed)));
+    watched(describe, || {
+        warptrace_recorder::record_followed(
+            recording,
+            output,
+            &progress,
+            Some(&mut |new| follower.follow(new)),
+        )
+    })?;
     let trace = Trace::open(output)?;
-    let report = merge(&trace, options, follower.into_shards())?;
+    let report = watched(
+        || analysed(&trace, options),
+        || warptrace_analysis::merge(&trace, options, follower.into_shards()),
+    )?;
     Ok((trace, report))
-}
-
-fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Report> {
-    let update = |bar: &ProgressBar| {
-        bar.set_length(trace.manifest().rows("events"));
-        bar.set_position(options.progress.load(Relaxed));
-    };
-    Ok(with_bar("analysing {wide_bar} {human_pos}/{human_len} events", update, || {
-        warptrace_analysis::merge(trace, options, shards)
-    })?)
 }

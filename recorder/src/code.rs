@@ -42,6 +42,8 @@ pub struct Function {
     /// Whether its threads may order one another through memory, which takes a fence or the heap.
     pub synchronises: bool,
     pub loaded_params: LoadedParams,
+    /// How many of its launches write rows, and have not been seen to end.
+    pub running: AtomicU64,
     pc: AtomicU64,
     /// The site of rows that lie in no known function. Those of its instructions follow.
     first_site: u32,
@@ -81,6 +83,7 @@ impl Code {
             wanted,
             synchronises,
             loaded_params,
+            running: 0.into(),
             pc: row.pc.into(),
             first_site: functions.last().map_or(0, |last| last.first_site + last.used.len() as u32),
             used: (0..=row.code.len() / INSTRUCTION_BYTES).map(|_| false.into()).collect(),
@@ -127,6 +130,10 @@ impl Function {
         if self.lacks_pc() {
             self.pc.store(pc, Relaxed);
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.load(Relaxed) == 0
     }
 
     pub fn lacks_pc(&self) -> bool {

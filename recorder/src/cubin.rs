@@ -17,6 +17,8 @@ pub struct Symbol {
     pub text: Range<usize>,
     /// The offsets and names of the functions within that code, in order.
     pub subroutines: Vec<(u32, String)>,
+    /// The offsets of the instructions that the loader edits.
+    pub relocated: Vec<u32>,
     /// Where its attributes lie in the file.
     info: Range<usize>,
 }
@@ -76,9 +78,10 @@ impl Contents {
                     let text = range(&section).context("a cubin's code lies outside it")?;
                     let info = infos.get(name).cloned().unwrap_or_default();
                     contents.callees.extend((!entry).then(|| name.to_owned()));
-                    contents
-                        .functions
-                        .insert(name.into(), Symbol { entry, text, info, subroutines: Vec::new() });
+                    let relocated =
+                        section.relocations().map(|(offset, _)| offset as u32 / 16 * 16).collect();
+                    let function = Symbol { entry, text, info, relocated, subroutines: Vec::new() };
+                    contents.functions.insert(name.into(), function);
                 }
                 // A kernel's own copy of a function is called `$kernel$function`.
                 Some(owner) => subroutines.push((

@@ -37,6 +37,8 @@ pub fn serve(recording: &Recording, spans: Receiver<Span>) {
                 failed => recording.check_room(number, failed),
             }
         }
+        rows.pieces.clear();
+        recording.spare_pieces.lock().unwrap().push(rows.pieces);
     }
 }
 

@@ -31,7 +31,9 @@ pub struct Running {
 impl Running {
     pub fn note_exits(&self, threads: u64, file: u32) {
         self.last_file.fetch_max(file, Relaxed);
-        self.threads.fetch_sub(threads, Release);
+        if self.threads.fetch_sub(threads, Release) == threads && threads > 0 {
+            self.kernel.running.fetch_sub(1, Relaxed);
+        }
     }
 
     /// Whether all its events are in the files before number `end`.
@@ -73,6 +75,7 @@ impl Launches {
             "a launch has {blocks} blocks; at most {} can be recorded",
             row::BLOCK.max()
         );
+        kernel.running.fetch_add(1, Relaxed);
         let running = Arc::new(Running {
             launch: Launch {
                 params: Vec::new(),

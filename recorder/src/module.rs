@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 use warptrace_schema::{GapKind, Kernel};
-use warptrace_wire::{Cubin, KernelPlan, ToProbe};
+use warptrace_wire::{Cubin, KernelPlan, ToProbe, Unpatched};
 
 use crate::code::{Code, Common, Facts, Function, demangle};
 use crate::cubin::{Contents, Symbol};
@@ -125,7 +125,13 @@ impl Module {
         let located = self.common.callees.read().unwrap();
         let callees =
             contents.callees.iter().filter(|name| wanted && located.iter().all(|known| known.0 != **name));
+        // Like probes, this is measured only where operands can be read.
+        let may_bypass = self.reads_operands && (!wanted || recording.options.filters_launches());
         let plan = KernelPlan {
+            unpatched: may_bypass.then(|| Unpatched {
+                code: Cubin(self.cubin[found.text.clone()].to_vec()),
+                relocated: found.relocated.clone(),
+            }),
             wanted,
             params: found.params(&self.cubin),
             functions: callees.cloned().collect(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use regex::Regex;
 use warptrace_schema::Finished;
+use warptrace_wire::Quota;
 
 /// The size of each of a context's rings, unless [`Options::ring_kib`] says otherwise.
 pub const DEFAULT_RING_KIB: u32 = 1024;
@@ -26,7 +27,9 @@ pub struct Options {
     pub ranges: Vec<Regex>,
     /// Leave out this many launches of the chosen kernels at first.
     pub launch_skip: u64,
-    /// Record at most this many after them.
+    /// After those, record at most this many of each kernel and shape of launch.
+    pub launch_repeats: Option<u64>,
+    /// Record at most this many in all.
     pub launch_count: Option<u64>,
     /// Stop the program after this long.
     pub timeout: Option<Duration>,
@@ -48,12 +51,22 @@ impl Options {
             exclude_kernels: Vec::new(),
             ranges: Vec::new(),
             launch_skip: 0,
+            launch_repeats: None,
             launch_count: None,
             timeout: None,
             max_size: None,
             ring_kib: DEFAULT_RING_KIB,
             divert_output: false,
         }
+    }
+
+    pub(crate) fn quota(&self) -> Quota {
+        Quota { skip: self.launch_skip, repeats: self.launch_repeats, count: self.launch_count }
+    }
+
+    /// Whether launches may be left out for another reason than their kernel's name.
+    pub(crate) fn filters_launches(&self) -> bool {
+        self.quota() != Quota::default() || !self.ranges.is_empty()
     }
 
     pub(crate) fn wants(&self, names: [&str; 2]) -> bool {

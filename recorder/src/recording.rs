@@ -35,7 +35,7 @@ pub struct Recording<'a> {
     /// Counters that ask every ring to hand on its rows: at its next pause, and at once.
     pub pauses: AtomicU32,
     pub saves: AtomicU32,
-    /// Memory for the first spans.
+    /// Memory for the next spans.
     pub spare_pieces: Mutex<Vec<Vec<Piece>>>,
     /// The bytes of the files that the trace will keep.
     size: AtomicU64,

@@ -53,6 +53,8 @@ impl Runs {
 
     pub fn add_body(&self, tag: u32, launch: Launch, kernel: Arc<Function>) {
         let key = key(tag.into(), launch.grid_id);
+        // Nothing tells when it has run for the last time.
+        kernel.running.fetch_add(1, Relaxed);
         let body = Body { launch, kernel, tags: Vec::new(), exits: FxHashMap::default() };
         self.state.lock().unwrap().bodies.insert(key, body);
     }

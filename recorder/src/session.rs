@@ -44,8 +44,7 @@ impl<'a> Session<'a> {
         let welcome = Welcome {
             library: recording.library.path.clone(),
             version: recording.library.version,
-            launch_skip: options.launch_skip,
-            launch_count: options.launch_count.unwrap_or(u64::MAX),
+            quota: options.quota(),
             filters_ranges: !options.ranges.is_empty(),
             recorder: std::process::id(),
         };
@@ -164,6 +163,11 @@ impl<'a> Session<'a> {
                 let (kernel, plan) = recording.tolerate(planned).unwrap_or_else(unknown);
                 self.kernels.push(kernel);
                 socket::send(&self.socket, &plan, None)?;
+            }
+            Message::IsIdle { kernel } => {
+                // Once the trace is cut, no rows are kept.
+                let is_idle = self.kernels.get(kernel as usize).is_some_and(|kernel| kernel.is_idle());
+                socket::send(&self.socket, &(is_idle || recording.files.is_cut()), None)?;
             }
             Message::NeedRange(path) => {
                 let wanted = recording.options.ranges.iter().any(|pattern| pattern.is_match(&path));

@@ -84,6 +84,7 @@ def test_every_lane_has_its_address(record):
     ("options", "recorded"),
     [
         (["--launch-skip", 1, "--launch-count", 1], [False, True, False]),
+        (["--launch-skip", 1, "--launch-repeats", 1], [False, True, False]),
         (["--kernel", "^rot"], [True] * 3),
         (["--kernel", "other"], [False] * 3),
         (["--exclude-kernel", "rotate"], [False] * 3),

@@ -200,3 +200,19 @@ fn the_patches_compile_for_old_and_new_libraries_and_gpus() {
         assert_eq!(holds(".text.patch_43\0".into()), library == FULL_LIBRARY);
     }
 }
+
+#[test]
+fn each_limit_on_launches_counts_what_the_one_before_lets_through() {
+    use warptrace_wire::{Quota, Tally};
+    // Each is a kernel and its blocks.
+    let launches = [(0, 1), (0, 1), (0, 1), (0, 1), (0, 2), (1, 1), (0, 2), (0, 2), (1, 1)];
+    let recorded = |quota| {
+        let mut tally = Tally::default();
+        let admit = |(kernel, blocks)| tally.admit(quota, &Launch { kernel, ..linear_launch(blocks, 32) });
+        launches.map(admit).map(u8::from)
+    };
+    assert_eq!(recorded(Quota::default()), [1; 9]);
+    assert_eq!(recorded(Quota { repeats: Some(1), ..Quota::default() }), [1, 0, 0, 0, 1, 1, 0, 0, 0]);
+    assert_eq!(recorded(Quota { skip: 1, repeats: Some(2), count: None }), [0, 1, 1, 0, 1, 1, 1, 0, 1]);
+    assert_eq!(recorded(Quota { skip: 1, repeats: Some(2), count: Some(3) }), [0, 1, 1, 0, 1, 0, 0, 0, 0]);
+}

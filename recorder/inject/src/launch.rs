@@ -4,8 +4,9 @@ use std::ffi::{CStr, CString};
 
 use rustc_hash::FxHashMap;
 use warptrace_schema::Launch;
-use warptrace_wire::{FIRST_RUN_TAG, KernelPlan, Message};
+use warptrace_wire::{FIRST_RUN_TAG, KernelPlan, Message, Tally};
 
+use crate::bypass::Bypass;
 use crate::thread::{Errand, Thread};
 use crate::{Library, sys};
 
@@ -14,6 +15,7 @@ struct Kernel {
     module: u64,
     plan: KernelPlan,
     library: String,
+    bypass: Option<Bypass>,
 }
 
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub struct Kernels {
     by_function: FxHashMap<u64, Kernel>,
     announced: u32,
     /// The launches so far that the filters on names and ranges accept.
-    accepted: u64,
+    accepted: Tally,
     /// The NVTX ranges that were asked about last, and the answer.
     range: Option<(String, bool)>,
     tags: u64,
@@ -53,12 +55,10 @@ impl Library {
         let kernel = by_function.entry(launch.function).or_insert_with(|| {
             *announced += 1;
             let library = self.origins.lock().unwrap().of_module(launch.module);
-            Kernel {
-                id: *announced - 1,
-                module: launch.module,
-                plan: self.plan(thread, launch, name),
-                library,
-            }
+            let id = *announced - 1;
+            let mut plan = self.plan(thread, launch, name);
+            let bypass = plan.unpatched.take().map(|unpatched| Bypass::new(id, unpatched));
+            Kernel { id, module: launch.module, plan, library, bypass }
         });
         let (wanted, welcome, nvtx) = (kernel.plan.wanted, &self.channel.welcome, crate::nvtx::path());
         if welcome.filters_ranges && range.as_ref().is_none_or(|range| range.0 != nvtx) {
@@ -66,23 +66,15 @@ impl Library {
             *range = Some((nvtx.clone(), answer.is_some_and(|answer| answer.0)));
         }
         let chosen = wanted && range.as_ref().is_none_or(|range| range.1);
-        let recorded =
-            chosen && accepted.checked_sub(welcome.launch_skip).is_some_and(|n| n < welcome.launch_count);
-        *accepted += u64::from(chosen);
 
         let (seq, call, stack) = self.origin(thread);
         let details = thread.driver_call().and_then(|call| call.launch());
         let of_node = thread.graph.as_ref().and_then(|graph| graph.kernel(node));
-        let params = match (&details, of_node) {
-            _ if !recorded => Vec::new(),
-            (Some(details), _) => details.pack(&kernel.plan.params),
-            (None, of_node) => of_node.map(|node| node.params.clone()).unwrap_or_default(),
-        };
         let shared_bytes =
             details.as_ref().map(|details| details.shared_bytes).or(of_node.map(|node| node.shared_bytes));
         let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (launch.grid, launch.block);
         let [cluster_x, cluster_y, cluster_z] = launch.cluster.map(|blocks| blocks.max(1));
-        let row = Launch {
+        let mut row = Launch {
             id: 0,
             process: 0,
             seq,
@@ -105,8 +97,8 @@ impl Library {
             shared_bytes: shared_bytes.unwrap_or(0),
             cooperative: details.as_ref().is_some_and(|details| details.cooperative),
             programmatic: details.as_ref().is_some_and(|details| details.programmatic),
-            params,
-            recorded,
+            params: Vec::new(),
+            recorded: false,
             nvtx,
             test: running_test(),
             device: launch.device,
@@ -114,15 +106,24 @@ impl Library {
             conditional: thread.graph.as_ref().map_or(0, |graph| graph.conditional()),
             run: 0,
         };
+        row.recorded = chosen && accepted.admit(welcome.quota, &row);
+        row.params = match (&details, of_node) {
+            _ if !row.recorded => Vec::new(),
+            (Some(details), _) => details.pack(&kernel.plan.params),
+            (None, of_node) => of_node.map(|node| node.params.clone()).unwrap_or_default(),
+        };
         // A graph's nodes of one function share their callback data, so all get the graph's tag, and
         // the record process drops the rows of those that are skipped.
-        let (tag, writes) = match &thread.graph {
-            Some(graph) if node != 0 => (graph.tag, wanted),
-            _ => (kernels.next_tag(), recorded),
-        };
-        drop(kernels);
+        let graph_tag = thread.graph.as_ref().filter(|_| node != 0).map(|graph| graph.tag);
+        let writes = if graph_tag.is_some() { wanted } else { row.recorded };
+        if let Some(bypass) = &mut kernel.bypass {
+            self.prepare_code(bypass, launch, name, writes);
+        }
+        let tag = graph_tag.unwrap_or_else(|| kernels.next_tag());
         self.watch_launch(thread, &row);
+        // Until the record process has been told, no other thread may take this kernel for idle.
         self.channel.send(&Message::Launch { launch: row, tag });
+        drop(kernels);
 
         let data = self
             .contexts

@@ -7,6 +7,7 @@
 
 mod api;
 mod backward;
+mod bypass;
 mod callback;
 mod capture;
 mod channel;

@@ -26,6 +26,10 @@ impl Streams {
         self.0.lock().unwrap().insert(context, stream);
     }
 
+    pub fn of(&self, context: u64) -> Option<u64> {
+        self.0.lock().unwrap().get(&context).copied()
+    }
+
     pub fn forget(&self, context: u64) {
         self.0.lock().unwrap().remove(&context);
     }
@@ -74,8 +78,8 @@ impl Library {
             return patch();
         }
         // A context has no stream of ours yet only while it is being made, and then nothing runs in it.
-        let own = self.streams.0.lock().unwrap().get(&context).copied();
-        let stream = own.or_else(|| self.sanitizer.stream_handle(context, 0)).unwrap_or(0);
+        let stream =
+            self.streams.of(context).or_else(|| self.sanitizer.stream_handle(context, 0)).unwrap_or(0);
         let mut memory = DeviceCode { sanitizer: &self.sanitizer, stream, known: FxHashMap::default() };
         let complain = |cause: String| self.channel.lost(format!("a function could not be probed: {cause}"));
 

@@ -6,6 +6,7 @@
 
 pub mod log;
 mod message;
+mod quota;
 pub mod rings;
 pub mod row;
 mod shared;
@@ -13,6 +14,7 @@ pub mod socket;
 pub mod tag;
 
 pub use message::*;
+pub use quota::{Quota, Tally};
 pub use shared::Shared;
 
 /// The environment variable that holds the path of the record process's socket.

@@ -8,6 +8,7 @@ use warptrace_schema::{
     Allocation, ApiCall, ApiParam, Gap, GraphEdge, HostEvent, Launch, Memcpy, Memset, Version,
 };
 
+use crate::Quota;
 use crate::rings::Geometry;
 
 /// The library's tags lie below this. The rest are for the runs of kernels in conditional graph nodes.
@@ -56,6 +57,8 @@ pub enum Message {
     NeedPlan { module: u64, symbol: String, pc: u64, barrier_count: u32 },
     /// Asks whether launches in these NVTX ranges are wanted.
     NeedRange(String),
+    /// Asks whether all the launches of a kernel that write rows have been seen to end.
+    IsIdle { kernel: u32 },
     /// Where a separately compiled function lies.
     Function { module: u64, symbol: String, pc: u64 },
 }
@@ -83,10 +86,8 @@ pub struct Welcome {
     pub library: PathBuf,
     /// Its release.
     pub version: Version,
-    /// How many launches that the name filters accept are left out at first.
-    pub launch_skip: u64,
-    /// How many are recorded after them.
-    pub launch_count: u64,
+    /// The limits on the launches that the other filters accept.
+    pub quota: Quota,
     /// Whether only the launches in some NVTX ranges are wanted.
     pub filters_ranges: bool,
     /// The id of the record process.
@@ -131,6 +132,17 @@ pub struct KernelPlan {
     pub probes: Vec<ToProbe>,
     /// The module's variables, the first time that one of its kernels is planned.
     pub variables: Vec<Variable>,
+    /// Its own code, if some of its launches may be filtered out, and can then run without patches.
+    pub unpatched: Option<Unpatched>,
+}
+
+/// A function as it was compiled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unpatched {
+    /// Its code.
+    pub code: Cubin,
+    /// The offsets of the instructions that the loader edits.
+    pub relocated: Vec<u32>,
 }
 
 /// A `__device__` or `__constant__` variable.

@@ -15,6 +15,7 @@
 //!
 //! All this is measured on sm_90, and is done for no other architecture.
 
+mod bypass;
 mod install;
 mod registers;
 mod trampoline;

@@ -80,7 +80,7 @@ impl Instruction {
         self.operation() == 0x002 && self.guard().always() && self.field(16, 8) == register.into()
     }
 
-    fn absolute_target(self) -> Option<u64> {
+    pub(super) fn absolute_target(self) -> Option<u64> {
         (self.field(0, 16) == JUMP).then(|| self.distance() as u64)
     }
 

@@ -205,3 +205,15 @@ fn other_architectures_and_plain_kernels_get_no_probes() {
     assert!(!kernel("ops", 100, "bulk").code.has_probes(true));
     assert!(!kernel("ops", 90, "accesses").code.has_probes(true));
 }
+
+#[test]
+fn a_bypass_leaves_relocated_instructions_and_collective_sections_patched() {
+    const OPENS_COLLECTIVE: u128 = 0x7348 | 1 << 86;
+    const ENDS_COLLECTIVE: u128 = 0x791b;
+    let own = [NOP, NOP, NOP, OPENS_COLLECTIVE, NOP, ENDS_COLLECTIVE, NOP];
+    let bytes = |words: [u128; 7]| words.map(u128::to_le_bytes).concat();
+    let [away, edited] = [jump(TRAMPOLINES), NOP | 1 << 40];
+    let patched = bytes([away, away, edited, away, away, away, away]);
+    let bypassed = Code::new(&bytes(own), 90).bypassing(&patched, &[16]);
+    assert_eq!(bypassed, bytes([NOP, away, edited, away, away, away, NOP]));
+}
