@@ -1,5 +1,6 @@
 // Programs of awkward shapes to time a checker on: `./stress NAME [SCALE]`. Work grows linearly with SCALE.
 // All but all_race are correct, and leave a known value in the first word of their buffer.
+#include <cooperative_groups.h>
 #include <cuda_runtime.h>
 
 #include <chrono>
@@ -211,6 +212,38 @@ Answer many_launches(unsigned* data, int scale) {
   return launches;
 }
 
+// ---- solver: sweeps over a ring of cells, with a sum over all of them and two meetings of the whole grid in each ----
+
+constexpr unsigned kSolverBlocks = 128, kCells = kSolverBlocks * 256;
+
+__global__ void relax(unsigned* total, unsigned* from, unsigned* to, int sweeps) {
+  cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  __shared__ unsigned of_warps[8];
+  unsigned cell = grid.thread_rank();
+  for (int sweep = 0; sweep < sweeps; sweep++) {
+    unsigned value = from[(cell + kCells - 1) % kCells] + from[(cell + 1) % kCells] - from[cell] + 1;
+    to[cell] = value;
+    unsigned sum = __reduce_add_sync(~0u, value - from[cell]);
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      for (int warp = 1; warp < 8; warp++) sum += of_warps[warp];
+      atomicAdd(total, sum);
+    }
+    grid.sync();
+    from[cell] = to[cell] + *total % kCells;
+    grid.sync();
+  }
+}
+
+Answer solver(unsigned* data, int scale) {
+  unsigned *from = data + 32, *to = from + kCells;
+  int sweeps = 50 * scale;
+  void* arguments[] = {&data, &from, &to, &sweeps};
+  cudaLaunchCooperativeKernel(relax, kSolverBlocks, 256, arguments);
+  return sweeps * kCells;
+}
+
 struct Workload {
   const char* name;
   Answer (*run)(unsigned* zeroed, int scale);
@@ -226,6 +259,7 @@ constexpr Workload kWorkloads[] = {
     {"all_race", all_race, 1024 * 256, 0},
     {"wide", wide, 0, 1 << 24},
     {"many_launches", many_launches, 256, 0},
+    {"solver", solver, 32 + 2 * kCells, 0},
 };
 
 int measure(const Workload& workload, int scale) {
