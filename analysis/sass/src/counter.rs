@@ -55,6 +55,7 @@ impl Code {
     /// such atomic. One that only reads adds 0.
     pub fn increment(&self, offset: u32) -> Option<u32> {
         const ADD: u32 = 0;
+        const INCREMENT: u32 = 3;
         const OR: u32 = 6;
         let at = self.index(offset)?;
         let instruction = self.instruction(at);
@@ -66,14 +67,17 @@ impl Code {
         if instruction.field(73, 3) > 1 {
             return None;
         }
+        let constant = |register| {
+            let mut slice = Slice::new(self);
+            let value = slice.used(register, at);
+            Expr::new(slice.finish(true), value).constant().map(u32::cast_signed)
+        };
         match (arithmetic, instruction.register(File::General, 32)) {
             (ADD | OR, None) => Some(0),
             (ADD, Some(amount)) if self.counts_active_lanes(amount, at) => Some(1),
-            (ADD, amount) => {
-                let mut slice = Slice::new(self);
-                let amount = slice.used(amount, at);
-                Expr::new(slice.finish(true), amount).constant().filter(|&amount| amount.cast_signed() >= 0)
-            }
+            (ADD, amount) => constant(amount)?.try_into().ok(),
+            // It goes back to 0 at its limit, which no launch reaches if the sign bit is set.
+            (INCREMENT, limit) => (constant(limit)? < 0).then_some(1),
             _ => None,
         }
     }

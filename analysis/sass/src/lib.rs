@@ -39,6 +39,7 @@ pub use inputs::Env;
 pub use op::{Op, Scope};
 pub use params::LoadedParams;
 pub use probe::{CodeMemory, Operands, Outcome, PROBED_ARCH, Probing, marker, read_uniform_registers};
+pub use shuffle::Reduction;
 pub use uses::Destinations;
 pub use wgmma::{Tile, Wgmma};
 

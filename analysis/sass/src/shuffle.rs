@@ -1,4 +1,4 @@
-//! Butterfly shuffles whose result every lane goes on to use, as in a reduction across a warp.
+//! Shuffles that are steps of a reduction across a warp.
 //!
 //! A lane may read from one that is not there and drop the value, and much correct code does. So this errs towards
 //! "no": it knows only a constant distance, and a sum or an extreme that follows at once under no condition.
@@ -6,11 +6,31 @@
 use crate::Code;
 use crate::instruction::{File, Instruction, Register};
 
-/// `SHFL` with immediates for its lane and its width, and the mode that makes it a butterfly.
+/// `SHFL` with immediates for its lane and its width, and two of its modes.
 const SHUFFLE_BY_CONSTANT: u32 = 0xf89;
+const DOWN: u32 = 2;
 const BUTTERFLY: u32 = 3;
 /// How many instructions are looked at for the use of a result.
 const REACH: usize = 32;
+
+/// One step of a reduction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reduction {
+    /// Every lane gets the result. The exclusive or of its number and this one is its partner's.
+    Butterfly(u32),
+    /// The first lane of each segment of `width` lanes gets the result. A lane's partner is `distance` above it.
+    Down { distance: u32, width: u32 },
+}
+
+impl Reduction {
+    /// The lane that a lane takes a value from, if the result depends on that.
+    pub fn partner(self, lane: u32) -> Option<u32> {
+        match self {
+            Self::Butterfly(distance) => Some(lane ^ distance),
+            Self::Down { distance, width } => (lane % width < distance).then_some(lane + distance),
+        }
+    }
+}
 
 impl Instruction {
     fn takes(self, register: Register, sources: usize) -> bool {
@@ -38,24 +58,26 @@ impl Instruction {
 }
 
 impl Code {
-    /// If the instruction at `offset` is such a shuffle: the number whose exclusive or with a lane gives its partner.
-    pub fn butterfly_reduction(&self, offset: u32) -> Option<u32> {
+    /// The step of a reduction that the instruction at `offset` is, if it is one.
+    pub fn reduction(&self, offset: u32) -> Option<Reduction> {
         let at = self.index(offset)?;
-        let shuffle = self.instruction(at);
+        let shuffle = Some(self.instruction(at)).filter(|shuffle| shuffle.opcode() == SHUFFLE_BY_CONSTANT)?;
         let distance = shuffle.field(53, 5);
         // The bits of a lane's number that name its segment, which a partner must share.
         let segment = shuffle.field(48, 5);
-        if shuffle.opcode() != SHUFFLE_BY_CONSTANT
-            || shuffle.field(58, 2) != BUTTERFLY
-            || distance & segment != 0
-        {
-            return None;
-        }
+        let width = 32 - segment;
+        let reduction = match shuffle.field(58, 2) {
+            BUTTERFLY if distance & segment == 0 => Reduction::Butterfly(distance),
+            DOWN if width.is_power_of_two() && distance.is_power_of_two() && distance < width => {
+                Reduction::Down { distance, width }
+            }
+            _ => return None,
+        };
         let theirs = shuffle.register(File::General, 16)?;
         let sum_at = self.while_it_lasts(at, theirs).find(|&at| self.instruction(at).combines(theirs))?;
         let sum = self.instruction(sum_at).register(File::General, 16)?;
         let is_dropped = self.while_it_lasts(sum_at, sum).any(|at| self.instruction(at).may_drop(sum));
-        (!is_dropped).then_some(distance)
+        (!is_dropped).then_some(reduction)
     }
 
     /// The next few instructions in a straight line, up to the one that writes the register again.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use warptrace_sass::{Awaited, Code, Destinations, Expr, Op, Scope, Wgmma};
+use warptrace_sass::{Awaited, Code, Destinations, Expr, Op, Reduction, Scope, Wgmma};
 use warptrace_schema as schema;
 
 const INSTRUCTION_BYTES: u32 = 16;
@@ -62,8 +62,8 @@ pub struct Site {
     pub(super) fences_global: bool,
     /// For a bulk or tensor load: whether it goes to the blocks of a mask, which may be none.
     pub(super) multicasts: bool,
-    /// For a shuffle in a butterfly reduction: the exclusive or of a lane's number and its partner's.
-    pub(crate) butterfly: Option<u32>,
+    /// For a shuffle: the step of a reduction that it is.
+    pub(crate) reduction: Option<Reduction>,
     barrier_operands: OnceLock<[Expr; 2]>,
     wgmma: OnceLock<Option<Wgmma>>,
     watch: OnceLock<Option<Watch>>,
@@ -97,7 +97,7 @@ impl Site {
             awaits_writes: precedes_acquire(code, offset),
             fences_global: code.fences_global_proxy(offset),
             multicasts: code.multicasts(offset),
-            butterfly: code.butterfly_reduction(offset),
+            reduction: code.reduction(offset),
             barrier_operands: OnceLock::new(),
             wgmma: OnceLock::new(),
             watch: OnceLock::new(),

@@ -94,7 +94,7 @@ KERNEL butterflies(float* g, int lanes) {
   v = fmaxf(v, __shfl_xor_sync(~0u, v, 2, 8));
   float theirs = __shfl_xor_sync(~0u, v, 4);
   if ((threadIdx.x ^ 4) < lanes) v += theirs;
-  g[threadIdx.x] = v + __shfl_down_sync(~0u, v, 1);
+  g[threadIdx.x] = v;
 }
 
 struct Fields { char flag; double scale; int unused[3], last; short table[4]; };
@@ -201,4 +201,14 @@ KERNEL matrices(const int* in) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                ::"r"(row(2)), "r"(in[3]), "r"(in[4]), "r"(in[5]), "r"(in[6]));
 #endif
+}
+
+KERNEL trees(float* values, int lanes) {
+  float sum = values[threadIdx.x];
+  sum += __shfl_down_sync(~0u, sum, 16);
+  sum += __shfl_down_sync(~0u, sum, 4, 8);
+  values[threadIdx.x] = sum;
+  float theirs = __shfl_down_sync(~0u, sum, 2);
+  if (threadIdx.x + 2 < lanes) sum += theirs;
+  values[32 + threadIdx.x] = sum;
 }

@@ -24,7 +24,7 @@ fn ask_everything(text: &[u8], arch: u32, random: &mut Random) {
         code.initial_count(offset).eval(&env);
         code.expected_bytes(offset).eval(&env);
         code.polls(offset);
-        code.butterfly_reduction(offset);
+        code.reduction(offset).map(|reduction| reduction.partner(31));
         code.feeds_exchange(offset);
         code.branch_target(offset);
         code.destinations(offset);

@@ -119,10 +119,15 @@ fn padding_and_unused_fields_of_parameters_are_cleared() {
 }
 
 #[test]
-fn a_butterfly_is_a_reduction_only_if_all_lanes_use_its_result() {
+fn a_shuffle_is_a_reduction_only_if_all_lanes_use_its_result() {
+    use warptrace_sass::Reduction::{Butterfly, Down};
     for arch in ARCHS {
-        let kernel = kernel("ops", arch, "butterflies");
-        let distances = kernel.find("SHFL").into_iter().map(|offset| kernel.code.butterfly_reduction(offset));
-        assert_eq!(distances.collect::<Vec<_>>(), [Some(16), Some(2), None, None], "sm_{arch}");
+        let reductions = |name| {
+            let kernel = kernel("ops", arch, name);
+            Vec::from_iter(kernel.find("SHFL").into_iter().map(|offset| kernel.code.reduction(offset)))
+        };
+        assert_eq!(reductions("butterflies"), [Some(Butterfly(16)), Some(Butterfly(2)), None], "sm_{arch}");
+        let [whole, eight] = [(16, 32), (4, 8)].map(|(distance, width)| Some(Down { distance, width }));
+        assert_eq!(reductions("trees"), [whole, eight, None], "sm_{arch}");
     }
 }

@@ -46,6 +46,8 @@ fn a_spin_waits_for_the_count_that_it_compares_with() {
         ("below", Some(5)),
         ("up_to", Some(8)),
         ("by_atomic", Some(5)),
+        ("acquiring", Some(4)),
+        ("ticket", Some(8)),
         ("until_zero", None),
         ("used_later", None),
     ] {
@@ -59,7 +61,13 @@ fn a_spin_waits_for_the_count_that_it_compares_with() {
 
 #[test]
 fn only_a_sure_increment_is_known() {
-    let known = [("add_one", Some(1)), ("add_four", Some(4)), ("by_atomic", Some(0))];
+    let known = [
+        ("add_one", Some(1)),
+        ("add_four", Some(4)),
+        ("add_released", Some(1)),
+        ("count_up", Some(1)),
+        ("by_atomic", Some(0)),
+    ];
     let unknown = ["add_any", "add_votes", "subtract", "wrap"].map(|name| (name, None));
     for (name, expected) in known.into_iter().chain(unknown) {
         for arch in ARCHS {

@@ -5,7 +5,7 @@ use warptrace_schema::volume;
 
 use crate::order::assumptions::BARRIERS_WITHOUT_LINES_MATCH;
 use crate::order::sync::named_barrier::{Generation, Member};
-use crate::order::{Notes, Use};
+use crate::order::{Notes, Use, Warp};
 use crate::rules::reporter::Reporter;
 use crate::rules::{
     DedupKey, Family, bad_syncwarp_mask, barrier_count_mismatch, divergent_barrier, shuffle_from_absent_lane,
@@ -23,25 +23,23 @@ pub fn check_syncwarp(by: Use, members: Lanes, reporter: &mut Reporter) {
 }
 
 #[inline(always)]
-pub fn check_shuffle(by: Use, reporter: &mut Reporter) {
-    let absent = reporter.geometry.absent_lanes(by.warp);
-    if !absent.any() {
+pub fn check_shuffle(by: Use, warp: &Warp, reporter: &mut Reporter) {
+    if !warp.gone.any() {
         return;
     }
-    let site = reporter.program.site(by.site);
-    let Some(distance) = site.butterfly else { return };
-    let partner = |lane: usize| lane ^ distance as usize;
-    if let Some(lane) = by.lanes.iter().find(|&lane| absent.0 >> partner(lane) & 1 == 1) {
-        reporter.report(DedupKey::new(&shuffle_from_absent_lane::RULE, by.site, by.site), |reporter| {
-            let who = reporter.who(by.warp, Lanes(1 << lane));
-            shuffle_from_absent_lane::diagnostic(
-                by.site,
-                who,
-                partner(lane),
-                volume(reporter.geometry.launch.block()),
-            )
-        });
-    }
+    let Some(reduction) = reporter.program.site(by.site).reduction else { return };
+    let mut pairs = by.lanes.iter().filter_map(|lane| Some((lane, reduction.partner(lane as u32)? as usize)));
+    let Some((lane, partner)) = pairs.find(|&(_, partner)| warp.gone.overlaps(Lanes::one(partner))) else {
+        return;
+    };
+    reporter.report(DedupKey::new(&shuffle_from_absent_lane::RULE, by.site, by.site), |reporter| {
+        let who = reporter.who(by.warp, Lanes::one(lane));
+        if warp.absent.overlaps(Lanes::one(partner)) {
+            shuffle_from_absent_lane::absent(by.site, who, partner, volume(reporter.geometry.launch.block()))
+        } else {
+            shuffle_from_absent_lane::exited(by.site, who, partner)
+        }
+    });
 }
 
 /// Checks the count that a generation's last member gave against that of its first.

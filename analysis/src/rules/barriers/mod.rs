@@ -43,7 +43,7 @@ impl<'a> BarrierChecks<'a> {
     pub fn notice(&mut self, threads: &Threads, notice: Notice, reporter: &mut Reporter) {
         match notice {
             Notice::Syncwarp(by, members) => block::check_syncwarp(by, members, reporter),
-            Notice::Shuffle(by) => block::check_shuffle(by, reporter),
+            Notice::Shuffle(by) => block::check_shuffle(by, &threads[by.warp], reporter),
             Notice::Joined(generation, count) => block::check_count(generation, count, reporter),
             Notice::Synced(rank, members) => self.blocks.synced(reporter.program, rank, members),
             Notice::PeerUsed(by, rank, until) => self.peers.used(threads, by, rank, until, reporter),
