@@ -1,19 +1,20 @@
 //! From rows and machine code to operations.
 
-use warptrace_sass::{self as sass, Tile};
+mod asynchronous;
+mod mbarriers;
+
+use warptrace_sass as sass;
 use warptrace_schema::{Event, Kind, flags};
 
 use super::file::PEEKS;
 use super::op::*;
 use super::{
-    BarrierId, BoxId, Class, File, Footprint, Geometry, Lanes, Mode, Operand, PatternId, PerLane, Program,
-    Range, Rank, SharedAddress, SharedBox, Site, SiteId, Space, mix, unchecked,
+    BarrierId, Class, File, Footprint, Geometry, Lanes, Mode, Operand, PatternId, PerLane, Program, Range,
+    Rank, SharedAddress, Site, SiteId, Space, mix, unchecked,
 };
 
 /// Shared memory that the system keeps for itself. From sm_90 on it comes before a block's own.
 pub const RESERVED_SHARED_BYTES: u32 = 1024;
-/// The bits of a `wgmma`'s reported address that are an offset in shared memory.
-const DESCRIPTOR_START: u64 = 0x3_ffff;
 
 /// The descriptors of a `wgmma`'s two operands.
 pub(super) type Descriptors = [u64; 2];
@@ -334,212 +335,11 @@ impl<'a> Row<'a> {
             Values::Digest(value as u16 & 0x7fff | u16::from(flags & flags::ONE_VALUE != 0) << 15)
         }
     }
-
-    /// What a `cp.async` reads. Its `value` is how many bytes at the end it fills with zeros instead.
-    #[inline(always)]
-    fn copy_source(&self) -> Option<Operand> {
-        let Event { address2, pattern2, size, value, .. } = self.event();
-        if value >= size || address2 == 0 {
-            return None;
-        }
-        // The older library does not say how much is filled.
-        if self.program.has_older_library && self.code().op == (sass::Op::CopyAsync { zero_fill: true }) {
-            return Some(weak(Space::Global, Mode::Read, Footprint::Unknown));
-        }
-        let unused = low_bits(size) & !low_bits(size - value);
-        let lanes = PerLane { pattern: PatternId(pattern2), unused, ..self.per_lane(address2) };
-        Some(weak(Space::Global, Mode::Read, Footprint::Lanes(lanes)))
-    }
-
-    /// Copies of the same source to the same place write the same values.
-    #[inline]
-    fn copied_values(&self) -> Values {
-        let Event { address, address2, pattern, pattern2, size, value, .. } = self.event();
-        if value == size {
-            return Values::Digest(1);
-        }
-        let [to, from] = [pattern, pattern2].map(|pattern| self.file.spread(PatternId(pattern)).hash);
-        let lanes = if to == from { 0 } else { mix(to, from) };
-        Values::Digest(mix(address2.wrapping_sub(address), lanes ^ u64::from(value)) as u16)
-    }
-
-    fn barriers(&self, address: SharedAddress) -> Barriers {
-        let flags = self.event().flags;
-        let parity = (flags & flags::PARITY_KNOWN != 0).then_some(flags & flags::PARITY_ODD != 0);
-        Barriers { address, multicast: self.event().peers, parity }
-    }
-
-    /// The lanes for which an operation on an mbarrier counts. A uniform one counts once for its warp.
-    fn acting_lanes(&self) -> Lanes {
-        let once = self.event().flags & (flags::UNIFORM | flags::PER_LANE) == flags::UNIFORM;
-        if once { self.lanes().lowest() } else { self.lanes() }
-    }
-
-    /// Evaluates one of [`Site::barrier_operands`] for a lane.
-    fn barrier_operand(&self, which: usize, lane: usize) -> Option<u32> {
-        let site = self.code();
-        let warp = self.geometry.warp_at(self.event().block, self.event().warp);
-        site.barrier_operands(&self.program.function_of(site).code)[which]
-            .eval(&self.geometry.env(warp, lane))
-    }
-
-    fn mbarrier_init(&self) -> Op {
-        let Event { address, mask, flags, value, .. } = self.event();
-        let kernel = self.program.kernel_of(self.geometry.launch);
-        let address = self.own_block(address);
-        let is_hardware = kernel.arch >= 90;
-        // An init that is marked on a `NOP` is reported for lanes that skip it too, with junk for an address.
-        if is_hardware && address.offset() < RESERVED_SHARED_BYTES {
-            return Op::Other;
-        }
-        let [count, parity] = if flags & flags::EXACT != 0 {
-            [Some(value), Some(u32::from(flags & flags::PARITY_ODD != 0))]
-        } else {
-            [0, 1].map(|which| self.barrier_operand(which, mask.trailing_zeros() as usize))
-        };
-        // Before sm_90 not all arrivals are reported. A multicast that is not orders two blocks' phases unseen.
-        let sees_all = is_hardware && !(kernel.features.unseen_loads && self.geometry.blocks > 1);
-        let count = count.filter(|&count| count > 0 && sees_all);
-        Op::Mbarrier(MbarrierOp::Init { address, count, starts_odd: parity == Some(1) })
-    }
-
-    fn mbarrier_arrival(&self) -> Op {
-        let Event { kind, address, flags, value, .. } = self.event();
-        let op = self.code().op;
-        let mut arrival = MbarrierArrival {
-            barriers: self.barriers(SharedAddress::new(address)),
-            count: None,
-            expects: Expects::Nothing,
-            drops: matches!(kind, Kind::MbarrierArriveDrop | Kind::MbarrierDropNoComplete),
-            follows_copies: kind == Kind::CopyAsyncArrive,
-        };
-        if kind == Kind::TensorCoreCommit {
-            arrival.barriers.address = SharedAddress(self.event().barrier);
-        } else if kind == Kind::CopyAsyncArrive {
-            arrival.barriers = Barriers { address: self.own_block(address), multicast: 0, parity: None };
-            if let sass::Op::CopyArrive { counted } = op {
-                arrival.count = Some(if counted { self.lanes().count() } else { 0 });
-            }
-        } else if self.program.kernel_of(self.geometry.launch).features.false_arrivals
-            && !matches!(op, sass::Op::MbarArrive { .. })
-        {
-            return Op::Other;
-        } else {
-            let lanes = self.acting_lanes();
-            arrival.count = Some(value.saturating_mul(lanes.count()));
-            if op == (sass::Op::MbarArrive { expects: true }) && flags & flags::EXACT == 0 {
-                let bytes: Option<u64> =
-                    lanes.iter().map(|lane| self.barrier_operand(0, lane).map(u64::from)).sum();
-                arrival.expects = bytes.map_or(Expects::Unknown, Expects::Bytes);
-            }
-        }
-        Op::Arrive(Arrive::Mbarrier(arrival))
-    }
-
-    /// The tensor map at `address`, if the row is a tensor copy.
-    fn map_at(&self, address: u64) -> Option<TensorMap> {
-        let Event { kind, value, .. } = self.event();
-        kind.has_box().then(|| TensorMap { address, digest: self.file.map_digest(BoxId(value)) })
-    }
-
-    /// The two sides of a tensor copy whose side in shared memory starts at `address`, and the bytes that it moves.
-    fn tensor_sides(&self, address: u64) -> (Footprint, Footprint, Option<u64>) {
-        let id = BoxId(self.event().value);
-        let Some(tile) = self.file.tiled_box(id) else {
-            return (Footprint::Unknown, Footprint::Unknown, None);
-        };
-        let is_clipped = self.event().kind != Kind::TensorLoad && tile.is_clipped();
-        let shared = if tile.is_dense() && !is_clipped {
-            range(address, tile.bytes() as u32)
-        } else {
-            Footprint::SharedBox(SharedBox { id, start: SharedAddress::new(address), is_clipped })
-        };
-        (Footprint::Box(id), shared, Some(tile.bytes()))
-    }
-
-    fn delivery(&self) -> Delivery {
-        use Kind::*;
-        let Event { kind, address, address2, size, .. } = self.event();
-        let address = SharedAddress::new(address).0.into();
-        let mut footprint = range(address, size);
-        let mut bytes = Some(size.into());
-        let source = match kind {
-            BulkLoad => Some(weak(Space::Global, Mode::Read, range(address2, size))),
-            BulkCopyShared | BulkReduceShared => {
-                Some(weak(Space::Shared, Mode::Read, range(self.own_block(address2).0.into(), size)))
-            }
-            TensorLoad => {
-                let global;
-                (global, footprint, bytes) = self.tensor_sides(address);
-                Some(weak(Space::Global, Mode::Read, global))
-            }
-            AsyncStore | AsyncReduce => {
-                footprint = self.by_lanes(address);
-                bytes = Some(footprint.bytes(self.file));
-                None
-            }
-            _ => None,
-        };
-        let target = written(Space::Shared, matches!(kind, AsyncReduce | BulkReduceShared), footprint);
-        Delivery {
-            source,
-            target,
-            barriers: self.barriers(SharedAddress(self.event().barrier)),
-            bytes,
-            map: self.map_at(address2),
-        }
-    }
-
-    fn bulk_store(&self) -> Async {
-        let Event { kind, address, address2, size, value, .. } = self.event();
-        let from = self.own_block(address2).0.into();
-        let (global, shared) = if kind.has_box() {
-            let (global, shared, _) = self.tensor_sides(from);
-            (global, shared)
-        } else {
-            // A store's `value` has a bit for each of every sixteen bytes that it writes, or is 0 if it writes all.
-            let unused = if kind == Kind::BulkStore && value != 0 { !value as u16 } else { 0 };
-            (Footprint::Range(Range { address, size, unused }), range(from, size))
-        };
-        Async::BulkStore {
-            source: weak(Space::Shared, Mode::Read, shared),
-            target: written(Space::Global, matches!(kind, Kind::BulkReduce | Kind::TensorReduce), global),
-            map: self.map_at(address),
-        }
-    }
-
-    #[inline]
-    fn wgmma(&self, descriptors: Option<Descriptors>) -> Async {
-        let Event { address, address2, size, flags, value, .. } = self.event();
-        let site = self.code();
-        let code = &self.program.function_of(site).code;
-        let tiles = match descriptors {
-            Some(descriptors) => code.wgmma_with(site.row.offset, descriptors),
-            None => site.wgmma(code),
-        };
-        let reads = flags & flags::SKIPPED == 0 && !code.is_bare_commit(site.row.offset);
-        let operand = |address: u64, size: u32, tile: Option<Tile>| {
-            let start = self.own_block(address & DESCRIPTOR_START);
-            let footprint = tile.map_or(Footprint::Unknown, |tile| Footprint::Tile(tile, start));
-            (reads && size != 0).then_some(weak(Space::Shared, Mode::Read, footprint))
-        };
-        Async::Wgmma {
-            a: operand(address, size, tiles.and_then(|tiles| tiles.a)),
-            b: operand(address2, value, tiles.and_then(|tiles| tiles.b)),
-            commits: flags & flags::COMMITS != 0,
-        }
-    }
 }
 
 #[inline(always)]
 fn weak(space: Space, mode: Mode, footprint: Footprint) -> Operand {
     Operand { space, mode, scope: None, footprint }
-}
-
-/// The target of a copy, or of a reduction, which is atomic.
-fn written(space: Space, reduces: bool, footprint: Footprint) -> Operand {
-    let mode = if reduces { Mode::Update } else { Mode::Write };
-    Operand { space, mode, scope: reduces.then_some(Scope::Gpu), footprint }
 }
 
 #[inline(always)]
