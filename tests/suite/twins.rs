@@ -23,11 +23,15 @@ enum Fault {
     TrustsItsPartner,
     /// The producer's bulk store reads what a consumer writes.
     StoresTooSoon,
+    /// A consumer's first test comes before the barrier that follows the init.
+    TestsTooSoon,
 }
 
 fn fault() -> impl Strategy<Value = Fault> {
     use Fault::*;
-    prop::sample::select(&[None, TrustsItsTest, RefillsEarly, TrustsItsPartner, StoresTooSoon][..])
+    prop::sample::select(
+        &[None, TrustsItsTest, RefillsEarly, TrustsItsPartner, StoresTooSoon, TestsTooSoon][..],
+    )
 }
 
 fn consumers() -> impl Iterator<Item = Lanes> {
@@ -48,7 +52,11 @@ fn block(fault: Fault) -> Builder {
     for trip in 0..STAGES {
         trace = trace.mbarrier(T0, full(trip), 1).mbarrier(T0, empty(trip), 32 * (WARPS - 1));
     }
-    trace = fill(trace.syncthreads(), 0);
+    trace = fill(trace, 0);
+    if fault == Fault::TestsTooSoon {
+        trace = trace.wait_in_vain(W1, full(0));
+    }
+    trace = trace.syncthreads();
     for trip in 0..TRIPS {
         trace = fill(trace, trip + 1);
         for warp in consumers() {
@@ -149,4 +157,11 @@ fn a_waived_finding_is_reported_from_the_first_block_alone() {
         assert_eq!(crate::rules_of(&report), ["source-changed-in-flight"]);
         assert_eq!(report.findings[0].blocks, blocks);
     }
+}
+
+#[test]
+fn a_test_before_the_init_is_known_is_found_in_every_block_whatever_its_answer() {
+    let report = report(&grid(Fault::TestsTooSoon, &[0, 1, 0, 0, 1]), &[], false, usize::MAX);
+    assert_eq!(crate::rules_of(&report), ["barrier-not-initialised"]);
+    assert_eq!(report.findings[0].blocks, 5);
 }

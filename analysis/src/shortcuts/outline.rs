@@ -33,6 +33,8 @@ pub struct Outline {
     /// Those of the current warp.
     steps: Vec<Step>,
     waits: Vec<Passed>,
+    /// The address of each barrier that it has tested, and the lanes that have.
+    tested: Vec<(u64, Lanes)>,
     /// Each test that failed and was retried some steps later: its site, and the numbers of the steps after the two.
     retried: Vec<(SiteId, u32, u32)>,
     /// The addresses of the strong accesses, and of the plain stores that may be taken for flags.
@@ -117,6 +119,7 @@ impl Outline {
     fn add_steps(&mut self, chunk: Chunk, rows: &WarpRows) -> Option<()> {
         self.steps.clear();
         self.waits.clear();
+        self.tested.clear();
         self.retried.clear();
         let features = chunk.program.kernel_of(chunk.geometry.launch).features;
         let hasher = RowHasher::new(chunk.file, rows.range.clone());
@@ -146,6 +149,7 @@ impl Outline {
                 });
             }
             if matches!(kind, Kind::MbarrierWait | Kind::MbarrierWaitFailed) {
+                self.note_first_test(rows.warp, &row);
                 self.list_wait(&row, &mut failing);
                 continue;
             }
@@ -164,6 +168,20 @@ impl Outline {
         }
         self.add(mix(self.place(rows.warp), last_exits.0.into()));
         Some(())
+    }
+
+    /// Hashes where lanes first test a barrier, whatever the answer, since that must come after its init.
+    fn note_first_test(&mut self, warp: WarpId, row: &Row) {
+        let address = row.event().address;
+        let index = self.tested.iter().position(|tested| tested.0 == address).unwrap_or_else(|| {
+            self.tested.push((address, Lanes::NONE));
+            self.tested.len() - 1
+        });
+        let new = row.lanes() & !self.tested[index].1;
+        if new.any() {
+            self.tested[index].1 |= new;
+            self.add(mix(mix(address, new.0.into()), !self.place(warp)));
+        }
     }
 
     fn list_wait(&mut self, row: &Row, failing: &mut SmallVec<[(u64, SiteId, u32); 4]>) {
@@ -255,7 +273,7 @@ impl Outline {
             Op::Mbarrier(MbarrierOp::Init { count, starts_odd, .. }) => {
                 mix(number(count)?, starts_odd.into())
             }
-            Op::Mbarrier(MbarrierOp::Expect(..) | MbarrierOp::Complete(..) | MbarrierOp::Invalidate(_)) => 1,
+            Op::Mbarrier(MbarrierOp::Expect(..) | MbarrierOp::Complete(..)) => 1,
             Op::Arrive(Arrive::Mbarrier(arrival)) => match arrival.expects {
                 Expects::Nothing => number(arrival.count)?,
                 Expects::Bytes(bytes) => mix(number(arrival.count)?, bytes),

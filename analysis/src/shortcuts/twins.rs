@@ -17,7 +17,9 @@
 //! 3. No rule proves the like of counted barriers, so the outline holds which arrivals met. Where timing pairs them,
 //!    a looser model is tried first, in which they order nothing between warps.
 //! 4. Flags order threads by timing. A cluster has no outline if one of its strong reads could see one of its writes.
-//! 5. So the twin has each edge of the model's happens-before, and an earlier wait or a meeting only adds more. More order makes no
+//! 5. A test is a use of its barrier even if it fails. The outline holds where each thread first tests each barrier, and
+//!    the model still has a failed test there. A cluster that invalidates a barrier has no outline.
+//! 6. So the twin has each edge of the model's happens-before, and an earlier wait or a meeting only adds more. More order makes no
 //!    race and no barrier error. What is counted and assumed follows from the operations alone.
 //!
 //! The model may also have races that are [waived](crate::Waivers). A twin can then have only the same pairs.

@@ -106,7 +106,7 @@ impl Joiner {
 impl File {
     /// A copy of a chunk in which some `waits` come later, and some `arrivals` at a named barrier order only their warp.
     ///
-    /// A row that does nothing stays where each wait was, and keeps its turn. The wait has none: its phase is complete.
+    /// A test that fails stays where each wait was, and keeps its turn. The wait has none: its phase is complete.
     pub(crate) fn weakened(chunk: Chunk, waits: &[Postponed], arrivals: &[usize]) -> Self {
         let mut joiner = Joiner::default();
         joiner.add(chunk);
@@ -116,7 +116,7 @@ impl File {
             kind[row] = Kind::Syncwarp;
             value[row] = mask[row];
         }
-        waits.iter().for_each(|wait| kind[wait.wait - first] = Kind::MbarrierCopyNotice);
+        waits.iter().for_each(|wait| kind[wait.wait - first] = Kind::MbarrierWaitFailed);
         let mut waits = Vec::from_iter(waits.iter().filter_map(|wait| Some((wait.before?, wait.wait))));
         waits.sort_unstable();
         let mut waits = waits.into_iter().peekable();
