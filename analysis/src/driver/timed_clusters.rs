@@ -90,6 +90,7 @@ impl SharedReplay<'_> {
                 None if postponed.is_empty() && unpaired.is_empty() => {
                     return self.replay_model(chunk, hash, scratch).1;
                 }
+                None if !self.twins.is_promising(chunk.geometry.launch.kernel) => Model::Unfit,
                 None => {
                     let file = File::weakened(chunk, postponed, unpaired);
                     self.replay_model(file.only_chunk(self.program), hash, scratch).0
@@ -116,7 +117,7 @@ impl SharedReplay<'_> {
         let is_foreseen = scratch.outline.map_uses(chunk).has_the_sites_of(&replayed.observed.tensor_maps);
         let is_fit = is_foreseen && replayed.excuses == 0;
         let model = if is_fit { Model::of(&replayed.observed, replayed.is_waived) } else { Model::Unfit };
-        self.twins.remember(hash, model.clone());
+        self.twins.remember(chunk.geometry.launch.kernel, hash, model.clone());
         (model, replayed.observed)
     }
 }

@@ -7,7 +7,8 @@
 //!
 //! # Why a twin's verdict is the model's
 //!
-//! The model stands for others only if nothing is found in it, nothing is unchecked, and no conflict is excused.
+//! The model stands for others only if nothing is found in it, no conflict is excused, and nothing is unchecked but
+//! stores that left no row.
 //!
 //! 1. Each warp of a twin runs the model's operations on the same shared bytes in the same order, but that some of its
 //!    waits pass earlier, or twice. The outline holds all of that.
@@ -35,9 +36,12 @@ use smallvec::SmallVec;
 use crate::order::assumptions::DROPS_ARE_TIMELY;
 use crate::rules::Observations;
 use crate::trace::SiteId;
+use crate::trace::unchecked::UNRECORDED_STORES;
 
 /// How many outlines are remembered.
 const CAPACITY: usize = 1 << 14;
+/// Once a kernel has had so many more unfit models than fit ones, no more are made.
+const PATIENCE: i64 = 4;
 /// So many places are remembered for the wait that follows one test.
 const MAX_RETRIES: usize = 8;
 
@@ -84,7 +88,7 @@ impl Model {
     pub fn of(observed: &Observations, is_waived: bool) -> Self {
         let is_fit = (is_waived || observed.diagnostics.is_empty())
             && observed.stopped.is_none()
-            && observed.caveats.unchecked.is_empty()
+            && observed.caveats.unchecked.keys().all(|(kind, _)| *kind == &UNRECORDED_STORES)
             && observed.caveats.assumed.keys().all(|(assumption, _)| *assumption != &DROPS_ARE_TIMELY);
         let mut counts = Observations::default();
         counts.add_counts(observed);
@@ -101,6 +105,8 @@ impl Model {
 pub struct Twins {
     pub retries: RwLock<Retries>,
     models: RwLock<FxHashMap<u64, Model>>,
+    /// By kernel, its unfit models less its fit ones.
+    failures: RwLock<FxHashMap<u32, i64>>,
 }
 
 impl Twins {
@@ -109,7 +115,14 @@ impl Twins {
         self.models.read().unwrap().get(&outline).cloned()
     }
 
-    pub fn remember(&self, outline: u64, model: Model) {
+    /// Whether a new model of this kernel may repay its replay.
+    pub fn is_promising(&self, kernel: u32) -> bool {
+        self.failures.read().unwrap().get(&kernel).is_none_or(|&failures| failures < PATIENCE)
+    }
+
+    pub fn remember(&self, kernel: u32, outline: u64, model: Model) {
+        *self.failures.write().unwrap().entry(kernel).or_default() +=
+            if matches!(model, Model::Unfit) { 1 } else { -1 };
         let mut models = self.models.write().unwrap();
         if models.len() >= CAPACITY {
             models.clear();
