@@ -252,6 +252,37 @@ void busy_beside_the_gpu() {
   EXPECT(LOAD(pinned[0]) == 7 && large[0] == 19 && large[kLarge - 1] == 19);  // @busy_beside_the_gpu
 }
 
+template <bool Fenced>
+__global__ void store_and_signal(int* to, volatile int* flag) {
+  *to = 7;
+  if (Fenced) __threadfence_system();
+  *flag = 1;
+}
+
+void flag_without_a_fence() {
+  (bug ? store_and_signal<false> : store_and_signal<true>)<<<1, 1, 0, first>>>(managed, pinned);
+  while (LOAD(pinned[0]) == 0) continue;
+  EXPECT(LOAD(managed[0]) == 7);  // @flag_without_a_fence
+}
+
+#include <aio.h>
+#include <errno.h>
+
+// The C library's thread hands the page to the kernel later, so nothing is watched from then on.
+void background_read() {
+  download(pinned);
+  wait_unless_bug();
+  EXPECT(LOAD(pinned[0]) == 7);  // @background_read
+  download(pinned + kCount);
+  aiocb request{};
+  request.aio_fildes = open("/dev/zero", O_RDONLY);
+  request.aio_buf = pinned + 2 * kCount;
+  request.aio_nbytes = kBytes;
+  aio_read(&request);
+  while (aio_error(&request) == EINPROGRESS) usleep(100);
+  if (aio_return(&request) != kBytes) exit(1);
+}
+
 #define SCENARIO(name) {#name, name}
 const struct {
   const char* name;
@@ -263,6 +294,7 @@ const struct {
     SCENARIO(host_function),   SCENARIO(graph_download),      SCENARIO(registered_within_a_page),
     SCENARIO(managed_halves),  SCENARIO(managed_counter),     SCENARIO(managed_behind_a_pointer),
     SCENARIO(managed_copies),  SCENARIO(managed_variable),    SCENARIO(busy_beside_the_gpu),
+    SCENARIO(background_read), SCENARIO(flag_without_a_fence),
 };
 
 int main(int argc, char** argv) {

@@ -5,7 +5,7 @@ use crate::trace::SiteId;
 use crate::trace::bytes::Span;
 
 rule! {
-    /// Two launches, copies or memsets touch the same bytes, one writes them, and nothing orders the two.
+    /// Two launches, copies or memsets, or one and the CPU, touch the same bytes, one writes them, and nothing orders the two.
     ///
     /// Streams are ordered by events, by the host's waits, and by the legacy default stream unless they are
     /// non-blocking. A graph's nodes are ordered by its edges. A blocking copy from pageable memory can return

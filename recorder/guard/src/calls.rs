@@ -17,6 +17,8 @@ type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, u
 /// No call takes a longer list of buffers.
 const MOST_VECTORS: usize = 1024;
 
+const BACKGROUND_CALLS: [i64; 2] = [libc::SYS_io_submit, libc::SYS_io_uring_enter];
+
 /// Whether a call reads its buffers, or fills them.
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -35,6 +37,8 @@ enum Shape {
     Message(Way),
     /// Any may point to something, of a length that is not known.
     Pointers,
+    /// It starts transfers that outlast it.
+    Background,
     Action,
     /// `signal`, and the flags that it implies.
     Handler(c_int),
@@ -63,6 +67,8 @@ const FUNCTIONS: &[(&CStr, Shape)] = {
         Pointers => c"stat" c"stat64" c"fstat" c"fstat64" c"__fxstat" c"__fxstat64" c"__xstat" c"__xstat64";
         Pointers => c"poll" c"select" c"epoll_wait" c"pipe" c"pipe2" c"nanosleep" c"clock_nanosleep" c"waitpid";
         Pointers => c"getcwd" c"readlink" c"uname" c"getrusage";
+        Background => c"aio_read" c"aio_read64" c"aio_write" c"aio_write64" c"lio_listio" c"lio_listio64";
+        Background => c"io_submit" c"io_uring_submit" c"io_uring_submit_and_wait";
         Action => c"sigaction";
         Handler(libc::SA_RESTART) => c"signal";
         Handler(libc::SA_RESETHAND) => c"__sysv_signal";
@@ -119,11 +125,26 @@ unsafe fn call(number: usize, words: Words) -> usize {
             Shape::Action => signals::set_action(words, original),
             Shape::Handler(flags) => signals::set_handler(words, flags, original),
             Shape::Mask => signals::set_mask(words, original),
+            Shape::Background => {
+                stop_watching();
+                original(words)
+            }
             shape => {
+                if FUNCTIONS[number].0 == c"syscall" && BACKGROUND_CALLS.contains(&(words[0] as i64)) {
+                    stop_watching();
+                }
                 let _loans = Loans::for_call(shape, words);
                 original(words)
             }
         }
+    }
+}
+
+/// Nothing tells when the kernel is done with the buffers of a transfer in the background.
+fn stop_watching() {
+    let had_any = state::lock().watches.stop();
+    if let Some(observer) = OBSERVER.get().filter(|_| had_any) {
+        (observer.gave_up)();
     }
 }
 

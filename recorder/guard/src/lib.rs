@@ -9,11 +9,12 @@
 //! | --- | --- |
 //! | hands a closed page to the kernel, which would fail the call | [`calls`] opens the page until the call returns |
 //! | handles or blocks `SIGSEGV` | [`signals`] keeps its handler behind ours, and the signal unblocked |
+//! | starts transfers in the background | nothing is closed from then on |
 //! | forks | the child starts with every page open |
 //! | keeps busy on a closed page | [`watches`] steps over only so many accesses, and then leaves the page open |
 //!
-//! It misses accesses to a page that is open. A system call still fails on a closed page if it bypasses the C library's
-//! exported functions, as those of `io_uring` do. It needs x86-64, and for managed memory protection keys.
+//! It misses accesses to a page that is open. A system call still fails on a closed page if it bypasses the
+//! functions that have stand-ins. It needs x86-64, and for managed memory protection keys.
 
 mod calls;
 mod imports;

@@ -38,6 +38,7 @@ pub struct Watches {
     /// Bytes that stay open until they are freed.
     spared: Vec<Bytes>,
     steps_taken: u32,
+    is_stopped: bool,
     /// The address of the latest fault, and how many in a row have had it.
     latest: (u64, u32),
     /// Counts the changes of any page's rights.
@@ -78,6 +79,9 @@ impl Watch {
 impl Watches {
     /// Says whether all the bytes of this use and of the earlier ones are watched.
     pub fn add(&mut self, work: Work, used: Use, area: Area) -> bool {
+        if self.is_stopped {
+            return false;
+        }
         let steps_left = (BUDGET.saturating_sub(self.steps_taken) / 2).max(FEW_STEPS);
         let mut is_whole = common(&area.pages, used.bytes()) == *used.bytes();
         let watch = Watch { work, used, area: area.clone(), opened: Vec::new(), steps_left };
@@ -101,6 +105,14 @@ impl Watches {
 
     pub fn release(&mut self, is_over: impl Fn(&Work) -> bool) {
         self.remove(|watch| is_over(&watch.work));
+    }
+
+    /// Ends all watches and refuses new ones. Says whether there were any.
+    pub fn stop(&mut self) -> bool {
+        let had_any = !self.all.is_empty();
+        self.is_stopped = true;
+        self.release(|_| true);
+        had_any
     }
 
     /// Ends the watches that lie within memory that is being freed.

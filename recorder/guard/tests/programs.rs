@@ -134,6 +134,19 @@ fn system_calls_work_and_are_seen() {
     );
 }
 
+fn a_read_in_the_background_ends_all_watches() {
+    let start = download();
+    // SAFETY: all zeros is a valid request.
+    let mut request: libc::aiocb = unsafe { std::mem::zeroed() };
+    request.aio_fildes = c!(open(c"/dev/zero".as_ptr(), libc::O_RDONLY));
+    request.aio_buf = at(start + 200);
+    request.aio_nbytes = 8;
+    c!(aio_read(&mut request));
+    c!(aio_suspend(&(&raw const request), 1, std::ptr::null()));
+    assert_eq!((c!(aio_return(&mut request)), GAVE_UP.load(SeqCst)), (8, 1));
+    assert!(!warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100)));
+}
+
 fn a_blocked_call_keeps_its_page() {
     let start = pinned();
     let mut ends = [0; 2];
@@ -294,6 +307,7 @@ fn main() {
         many_accesses_cost_few_faults
         a_polled_flag_is_let_through
         system_calls_work_and_are_seen
+        a_read_in_the_background_ends_all_watches
         a_blocked_call_keeps_its_page
         threads_share_a_page_and_a_lock_on_it
         an_older_worker_that_blocks_faults_survives_one

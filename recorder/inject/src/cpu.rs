@@ -79,7 +79,8 @@ impl Library {
     }
 
     pub fn watch_memory(&self, thread: &Thread, row: &Allocation) {
-        let Some(call) = thread.driver_call() else { return };
+        let is_pools = matches!(row.memory, Memory::Arena | Memory::Suballocation);
+        let Some(call) = thread.driver_call().filter(|_| !is_pools) else { return };
         if row.freed {
             if matches!(call.name, "cuMemFree" | "cuMemFreeHost") && row.memory != Memory::Pool {
                 self.release(|work| work.context == row.context);

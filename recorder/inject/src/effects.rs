@@ -82,6 +82,7 @@ impl Library {
             "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => {
                 let stream = stream(0);
                 self.captures.lock().unwrap().begin(stream);
+                self.note_capture(thread);
                 send(HostEvent { stream, ..row(HostKind::CaptureBegin, 0) });
             }
             "cuEventRecord" | "cuEventRecordWithFlags" if !thread.saw_event => {

@@ -4,6 +4,8 @@
 //! for a kernel. It calls the driver only from a thread of its own, while the program's thread stands at
 //! the edge of an API call and holds none of the driver's locks. Everything that can be done elsewhere
 //! is left to the record process.
+//!
+//! Beside the Sanitizer, NVTX calls it, as do PyTorch's allocator ([`pools`]) and the guard's handler of faults ([`cpu`]).
 
 mod api;
 mod backward;

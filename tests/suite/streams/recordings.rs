@@ -45,12 +45,13 @@ fn a_failed_call_quotes_the_driver() {
 /// Holds the recordings `NAME.ok` and `NAME.bug` of a program's scenarios to the lines that are marked `// @NAME`.
 #[test]
 fn the_cpus_mistakes_are_found_at_its_lines() {
+    const NOT_KEPT: [&str; 3] = ["busy_beside_the_gpu", "background_read", "flag_without_a_fence"];
     let source = std::fs::read_to_string(project("tests/programs/cpu_accesses.cu")).unwrap();
     let marks = source.lines().zip(1..).filter_map(|(text, line)| Some((text.split_once("// @")?.1, line)));
     let report =
         |name: String| analyze(&project("tests/fixtures/cpu_accesses").join(name), "default").unwrap();
     let mut count = 0;
-    for (name, line) in marks.filter(|(name, _)| *name != "busy_beside_the_gpu") {
+    for (name, line) in marks.filter(|(name, _)| !NOT_KEPT.contains(name)) {
         let correct = report(format!("{name}.ok"));
         assert!(correct.findings.is_empty() && correct.complete, "{name}: {correct:#?}");
         let faulty = report(format!("{name}.bug"));
@@ -58,7 +59,7 @@ fn the_cpus_mistakes_are_found_at_its_lines() {
         assert_eq!((found, faulty.complete), (vec![("stream-race", line)], true), "{name}");
         count += 1;
     }
-    assert_eq!(count + 1, source.matches("SCENARIO(").count() - 1, "every scenario has a mark");
+    assert_eq!(count + NOT_KEPT.len(), source.matches("SCENARIO(").count() - 1, "every scenario has a mark");
 }
 
 #[test]

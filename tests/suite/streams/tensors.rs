@@ -1,6 +1,6 @@
 //! Suballocations, as PyTorch's allocator makes them.
 
-use warptrace_schema::{HostKind, Memory};
+use warptrace_schema::{ARRAY_SPACE, HostKind, Memory};
 
 use super::assumptions::assert_hides;
 use super::script::*;
@@ -111,6 +111,12 @@ fn an_arena_ends_with_its_memory() {
     let plain = freed.allocation(POOL, POOL_BYTES, Memory::Device, false);
     assert_eq!(plain.launch(FIRST, writes(POOL + 4096)).verdict("default"), NONE);
     assert_eq!(pool().tensor(POOL, 512).free(DATA).free(FLAG).verdict("leak"), NONE);
+}
+
+#[test]
+fn a_pool_that_is_given_up_is_plain_memory_again() {
+    let given_up = pool().tensor(POOL, 512).delete(POOL, 512).allocation(0, ARRAY_SPACE, Memory::Arena, true);
+    assert_eq!(given_up.launch(FIRST, straddles()).verdict("default"), NONE);
 }
 
 #[test]

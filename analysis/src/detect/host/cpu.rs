@@ -33,6 +33,8 @@ pub struct CpuFlags<'a> {
     detector: &'a Detector<'a>,
     signals: Vec<Flag>,
     gates: Vec<Flag>,
+    /// The kernels that write a flag and have no fence, so that it says nothing of their other writes.
+    unfenced: FxHashSet<StepId>,
 }
 
 /// What is needed to find the flags.
@@ -49,7 +51,8 @@ struct Finder<'a> {
 
 impl<'a> CpuFlags<'a> {
     pub fn new(detector: &'a Detector<'a>, conflicts: &[Conflict]) -> Self {
-        let mut flags = Self { detector, signals: Vec::new(), gates: Vec::new() };
+        let mut flags =
+            Self { detector, signals: Vec::new(), gates: Vec::new(), unfenced: FxHashSet::default() };
         if conflicts.iter().all(|conflict| conflict.later.source != Source::Cpu) {
             return flags;
         }
@@ -63,7 +66,11 @@ impl<'a> CpuFlags<'a> {
             } else if is_stream_write {
                 flags.signals.push(Flag { step, touched: None });
             } else if let Some(launch) = work.item.launch().filter(|_| work.part == Part::Whole) {
-                flags.signals.extend(finder.flag(step, launch, HostKind::CpuRead));
+                let signal = finder.flag(step, launch, HostKind::CpuRead);
+                if signal.is_some() && !footprints.program.kernel_of(footprints.row(launch)).features.fences {
+                    flags.unfenced.insert(step);
+                }
+                flags.signals.extend(signal);
                 flags.gates.extend(finder.flag(step, launch, HostKind::CpuWrite));
             }
         }
@@ -83,7 +90,11 @@ impl<'a> CpuFlags<'a> {
         let seq = order.step(later.step).item.seq;
         let is_flag =
             matches!(earlier.source, Source::Site(site) if is_system_wide(footprints.program.site(site).op));
-        let mut signals = self.signals[..].iter().filter(|signal| signal.step < later.step);
+        let is_unreleased = earlier.class == Class::Write && self.unfenced.contains(&earlier.step);
+        let mut signals = self
+            .signals
+            .iter()
+            .filter(|it| it.step < later.step && !(is_unreleased && it.step == earlier.step));
         let mut gates = self.gates.iter().filter(|gate| !clocks.precedes(gate.step, later.step));
         is_flag
             || signals

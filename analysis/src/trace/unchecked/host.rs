@@ -8,7 +8,7 @@ kinds! {
 
     /// The tensors of PyTorch's allocator could not be recorded, so only whole segments were checked.
     ///
-    /// Remedy: use a build of PyTorch 2.8 or later that keeps its symbols, as its own wheels do, or accept this.
+    /// Remedy: use a build of PyTorch that keeps its symbols, as its own wheels do, and for CUDA graphs 2.8 or later; or accept this.
     UNKNOWN_TENSORS = "unknown-tensors",
 
     /// Some of the CPU's accesses to pinned or managed memory could not be watched.

@@ -4,7 +4,8 @@
 //! the function is looked up in the library's own table of symbols, which PyTorch's builds keep. That happens at the
 //! allocator's first request for memory, when it is set up and has handed out nothing.
 //!
-//! Private pools are left out. A graph's tensors are freed during its capture, and used again by every replay.
+//! Private pools are left out. A graph's tensors are freed during its capture, and used again by every replay. Releases
+//! before 2.8 do not say which pool a tensor is from, so they are followed only up to the first capture.
 
 use std::ffi::{CStr, CString, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
-use warptrace_schema::{Allocation, HostEvent, HostKind, Memory};
+use warptrace_schema::{ARRAY_SPACE, Allocation, HostEvent, HostKind, Memory};
 
 use super::row;
 use crate::thread::Thread;
@@ -59,16 +60,29 @@ struct Tracker {
     invoke: extern "C" fn(usize, &Entry),
 }
 
+/// Which tensors are recorded.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Following {
+    #[default]
+    None,
+    OutsidePrivatePools,
+    UntilCapture,
+}
+
 #[derive(Default)]
 pub struct Allocator {
     is_found: AtomicBool,
+    has_captured: AtomicBool,
+    following: Mutex<Following>,
     /// The context and the Sanitizer's handle of each stream that has an arena, by its device and its public handle.
     streams: Mutex<FxHashMap<(i8, u64), (u64, u64)>>,
 }
 
+/// Returns whether its entries name their pool.
+///
 /// # Safety
 /// The path must be that of the loaded library, whose allocator is set up.
-unsafe fn attach(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
+unsafe fn attach(path: &Path) -> Result<bool, Box<dyn std::error::Error>> {
     let bytes = std::fs::read(path)?;
     let file = object::File::parse(&*bytes)?;
     let find = |parts: &[&str]| {
@@ -78,7 +92,6 @@ unsafe fn attach(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
     };
     let (virtuals, attach) =
         find(&VIRTUALS).zip(find(&ATTACH)).ok_or("PyTorch's allocator has no symbols")?;
-    find(&NAMES_POOL).ok_or("this PyTorch does not say which pool a tensor is from")?;
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: as the caller promises. The loader's map of an object starts with its base, and a C++ object with the
     // address of its first virtual function, which is two words into the table. C++ copies the tracker.
@@ -97,7 +110,7 @@ unsafe fn attach(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
         let attach = std::mem::transmute::<usize, extern "C" fn(*const usize, &mut Tracker)>(*map + attach);
         attach(*allocator, &mut Tracker { state: [0; 2], manage, invoke });
     }
-    Ok(())
+    Ok(find(&NAMES_POOL).is_some())
 }
 
 extern "C" fn manage(_destination: usize, _source: usize, _operation: c_int) -> bool {
@@ -105,9 +118,15 @@ extern "C" fn manage(_destination: usize, _source: usize, _operation: c_int) -> 
 }
 
 extern "C" fn invoke(_state: usize, entry: &Entry) {
-    if entry.pool == [0, 0] {
-        with_thread(|library, thread| library.track(thread, entry));
-    }
+    with_thread(|library, thread| {
+        let is_wanted = match *library.pytorch.following.lock().unwrap() {
+            Following::OutsidePrivatePools => entry.pool == [0, 0],
+            following => following == Following::UntilCapture,
+        };
+        if is_wanted {
+            library.track(thread, entry);
+        }
+    });
 }
 
 impl Library {
@@ -117,14 +136,32 @@ impl Library {
             && !self.pytorch.is_found.load(Relaxed)
             && let Some(path) = stack::caller_named(LIBRARY)
             && !self.pytorch.is_found.swap(true, Relaxed)
-            // SAFETY: the allocator is running.
-            && let Err(cause) = unsafe { attach(&path) }
         {
-            self.host_event(
-                thread,
-                HostEvent { kind: HostKind::PoolUnseen, text: cause.to_string(), ..HostEvent::default() },
-            );
+            // SAFETY: the allocator is running.
+            match unsafe { attach(&path) } {
+                Ok(true) => *self.pytorch.following.lock().unwrap() = Following::OutsidePrivatePools,
+                Ok(false) => *self.pytorch.following.lock().unwrap() = Following::UntilCapture,
+                Err(cause) => self.pool_unseen(thread, cause.to_string()),
+            }
+            if self.pytorch.has_captured.load(Relaxed) {
+                self.note_capture(thread);
+            }
         }
+    }
+
+    /// When a stream begins to capture a graph.
+    pub fn note_capture(&self, thread: &Thread) {
+        self.pytorch.has_captured.store(true, Relaxed);
+        let following = &mut *self.pytorch.following.lock().unwrap();
+        if *following == Following::UntilCapture {
+            *following = Following::None;
+            self.allocation(thread, row(Memory::Arena, 0, ARRAY_SPACE, true));
+            self.pool_unseen(thread, "this PyTorch does not say which tensors are a graph's".into());
+        }
+    }
+
+    fn pool_unseen(&self, thread: &Thread, text: String) {
+        self.host_event(thread, HostEvent { kind: HostKind::PoolUnseen, text, ..HostEvent::default() });
     }
 
     fn track(&self, thread: &mut Thread, entry: &Entry) {
