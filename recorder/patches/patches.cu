@@ -169,6 +169,10 @@ INLINE int mbarrier(void* data, u64 pc, void* address, u32 action, u32 count, u3
   static_assert(K_mbarrier_drop_no_complete == K_mbarrier_arrive + DROP_NO_COMPLETE - ARRIVE, "");
   if (!data) return 0;
   u32 barrier = (u64)address;
+  u32 probed = PROBES && PROBE_PRESENT(pc) ? PROBE_KIND(pc) : K_unrecovered;
+  // An init may be passed the lower word of its state as `passed`, and the lane's predicates as `flags`.
+  bool skips = false;
+  if (probed == K_mbarrier_init && is_state_passed(pc)) skips = skips_init(pc, flags), flags = 0;
   Row row = {K_mbarrier_copy_notice, no_operand(), 8, 0, action == COPY_NOINC};
   if (action == INIT) row.kind = K_mbarrier_init;
   if (action == INVALIDATE) row.kind = K_mbarrier_invalidate;
@@ -183,13 +187,13 @@ INLINE int mbarrier(void* data, u64 pc, void* address, u32 action, u32 count, u3
     row.peers = flags & 2 ? peers : 0;
   }
   // A probe passes bytes off as the count of an arrival. One that expects and arrives gets a row for each.
-  u32 probed = PROBES && PROBE_PRESENT(pc) ? PROBE_KIND(pc) : K_unrecovered;
   u32 arrival = row.kind;
-  if (probed == K_mbarrier_init && action == INIT) read_initial_state(row, pc);
+  if (probed == K_mbarrier_init && action == INIT) read_initial_state(row, pc, passed);
   if (probed == K_mbarrier_expect || probed == K_mbarrier_complete_tx) row.kind = probed;
   if (probed == K_mbarrier_arrive) row.kind = K_mbarrier_expect;
   return record(data, [&](u32 all) {
-    by_key(all, pair(barrier, row.value << 6 | row.kind), [&](u32 mask) {
+    by_key(all, skips ? 0 : pair(barrier, row.value << 6 | row.kind), [&](u32 mask) {
+      if (skips) return;
       if (action != INIT && action != INVALIDATE) row.flags |= __shfl_sync(mask, parity(barrier), first_lane(mask));
       if (action == WAIT && repeats_failure(data, pc, mask, barrier, row.flags, !passed)) return;
       row.first = uniform_operand(barrier);

@@ -62,10 +62,22 @@ INLINE void emit_probed(void* data, u64 pc, u32 mask) {
   write_box(cursor, map, at, PROBE_RANK(pc), PROBE_IM2COL(pc), 0);
 }
 
-// An init writes the barrier's whole state, with the negated count in both words and the parity on top.
-INLINE void read_initial_state(Row& row, u64 pc) {
+INLINE bool is_state_passed(u64 pc) {
+  constexpr u32 URZ = 63;
+  return PROBE_FIRST(pc) == URZ;
+}
+
+INLINE bool skips_init(u64 pc, u32 predicates) {
+  constexpr u32 PT = 7;
+  u32 number = PROBE_MAP(pc) & 7, negated = PROBE_MAP(pc) >> 3;
+  return (number == PT || predicates >> number & 1) != negated;
+}
+
+// An init writes the barrier's whole state, with the negated count in both words and the parity on top. Where a
+// compiler keeps it in general registers, the probe passes its lower word, and the parity is even.
+INLINE void read_initial_state(Row& row, u64 pc, u32 passed) {
   constexpr u32 COUNT = (1 << 20) - 1;
-  u64 state = read_uniform_pair(PROBE_FIRST(pc));
+  u64 state = is_state_passed(pc) ? pair(passed, (passed >> 1 & COUNT) << 11) : read_uniform_pair(PROBE_FIRST(pc));
   u32 count = -(u32)(state >> 1) & COUNT;
   if (count != (-(u32)(state >> 43) & COUNT)) return;
   row.value = count;

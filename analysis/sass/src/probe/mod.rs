@@ -17,6 +17,7 @@
 
 mod bypass;
 mod install;
+mod marked_init;
 mod registers;
 mod trampoline;
 
@@ -24,7 +25,7 @@ pub use install::{Outcome, Probing};
 pub use registers::{marker, read_uniform_registers};
 pub use trampoline::CodeMemory;
 
-use crate::instruction::{File, Instruction};
+use crate::instruction::Instruction;
 use crate::{Code, Op, offset_of};
 
 /// The architecture on which probes are known to work.
@@ -38,8 +39,6 @@ const GUARD: u128 = 0xf << 12;
 const SCHEDULING: u128 = u128::MAX << 105;
 /// What `SYNCS.ARRIVE` does. With these bits clear it is `arrive.expect_tx`, which has a callback.
 const ARRIVAL_MODE: u128 = 7 << 84;
-/// How many instructions before an init its callback may come.
-const INIT_REACH: usize = 8;
 
 /// The registers of an mbarrier patch's fifth argument, which takes the bytes of an `expect_tx`, and of a matrix
 /// patch's fourth, from which on it takes the values of an `stmatrix`.
@@ -56,9 +55,10 @@ const END_COLLECTIVE: u32 = 0x11b;
 pub struct Operands {
     pub op: Op,
     /// The number of a uniform register: a tensor store's source, which its coordinates follow; an init's state;
-    /// a wgmma's descriptors.
+    /// a wgmma's descriptors. For an init, that of `URZ` says that the state's lower word is passed instead.
     pub first: u8,
-    /// The uniform register with the lower half of a tensor map's address.
+    /// The uniform register with the lower half of a tensor map's address. For an init whose state is passed, the
+    /// condition under which a lane skips it: a predicate's number, plus 8 if it is negated.
     pub map: u8,
     /// How many coordinates a tensor store has, or how many matrices an `stmatrix` stores.
     pub rank: u8,
@@ -74,6 +74,8 @@ struct Passed {
     count: u8,
     /// The register of the first of those arguments.
     argument: u8,
+    /// Whether the next argument takes the predicates, one bit each.
+    with_predicates: bool,
 }
 
 /// What is done at one instruction.
@@ -122,9 +124,11 @@ impl Instruction {
         let register = self.field(32, 8) as u8;
         let passed = match op {
             Op::MbarExpect | Op::MbarCompleteTx | Op::MbarArrive { .. } => {
-                Some(Passed { register, count: 1, argument: ARRIVAL_COUNT })
+                Some(Passed { register, count: 1, argument: ARRIVAL_COUNT, with_predicates: false })
             }
-            Op::MatrixStore { matrices } => Some(Passed { register, count: matrices, argument: ACCESS_SIZE }),
+            Op::MatrixStore { matrices } => {
+                Some(Passed { register, count: matrices, argument: ACCESS_SIZE, with_predicates: false })
+            }
             _ => None,
         };
         Some(Action::Read { operands, stand_in, passed })
@@ -142,20 +146,6 @@ impl Code {
         self.probes(true).any(|probe| matches!(probe.action, Action::Read { stand_in: Some(_), .. }))
     }
 
-    /// Where an init's address differs by lane, the callback is on a `NOP` just before it. This is that init, if
-    /// its state is in place by then.
-    fn init_after(&self, at: usize) -> Option<Instruction> {
-        let following = (at + 1..=at + INIT_REACH).map(|at| self.instruction(at));
-        let init = following.clone().find(|instruction| instruction.op() == Op::MbarInit)?;
-        let state = init.register(File::Uniform, 32)?;
-        let mut between = following.take_while(|instruction| instruction.op() != Op::MbarInit);
-        let interferes = |instruction: Instruction| {
-            let writes = instruction.writes();
-            instruction.is_branch_or_exit() || writes.contains(state) || writes.contains(state.plus(1))
-        };
-        (!between.any(interferes)).then_some(init)
-    }
-
     fn probes(&self, reads_operands: bool) -> impl Iterator<Item = Probe> {
         let length = if self.arch == PROBED_ARCH { self.len() } else { 0 };
         let mut collective = None;
@@ -169,7 +159,7 @@ impl Code {
             let action = match collective {
                 Some(start) if instruction.operation() == SHUFFLE => Action::LeaveCollective { start },
                 _ if !reads_operands || instruction.guard().never() => return None,
-                _ if instruction.operation() == NO_OPERATION => self.init_after(at)?.read_action()?,
+                _ if instruction.operation() == NO_OPERATION => self.read_init_after(at)?,
                 _ => instruction.read_action()?,
             };
             Some(Probe { offset: offset_of(at), original: instruction.word, action })

@@ -25,9 +25,10 @@ pub const STEP: u64 = INSTRUCTION_BYTES as u64;
 /// The library's trampolines have 30 to 90 instructions.
 const MAX_LENGTH: u64 = 1024;
 
-/// The low 16 bits of `JMP` to an absolute address, `MOV` of an immediate and `STL`, each with no guard.
+/// The low 16 bits of `JMP` to an absolute address, `MOV` of an immediate, `P2R` and `STL`, each with no guard.
 const JUMP: u32 = 0x794a;
 const MOVE_IMMEDIATE: u32 = 0x7802;
+const GATHER_PREDICATES: u32 = 0x7803;
 const STORE_LOCAL: u32 = 0x7387;
 /// `MOV R0, R0` and `LDL R0, [0]`, with their scheduling bits. The load sets a scoreboard.
 const MOVE: u128 = 0x000f_ec00_0000_0f00_0000_0000_0000_7202;
@@ -158,19 +159,30 @@ impl Trampoline {
     }
 
     /// Gives the patch the program's values of general registers, in place of some of its arguments.
-    pub fn pass(&self, Passed { register, count, argument }: Passed) -> Option<Vec<Edit>> {
+    pub fn pass(&self, Passed { register, count, argument, with_predicates }: Passed) -> Option<Vec<Edit>> {
         let address = self.upper_half()?;
         let call =
             (address..self.instructions.len()).find(|&index| self.instructions[index].operation() == CALL)?;
         let mut words = BTreeMap::new();
-        for n in 0..count {
+        for n in 0..count + u8::from(with_predicates) {
             let index = (address..call).rfind(|&index| self.instructions[index].moves_into(argument + n))?;
-            let source = if register == ZERO_REGISTER { register } else { register.checked_add(n)? };
-            words.insert(index, self.fetch(source) | u128::from(argument + n) << 16);
+            let fetch = match register {
+                _ if n == count => self.fetch_predicates()?,
+                ZERO_REGISTER => self.fetch(register),
+                _ => self.fetch(register.checked_add(n)?),
+            };
+            words.insert(index, fetch | u128::from(argument + n) << 16);
             // The next instruction waits for the value.
             words.entry(index + 1).or_insert(self.instructions[index + 1].word);
         }
         Some(words.into_iter().map(|(index, word)| (self.address(index), moved(word))).collect())
+    }
+
+    /// An instruction that puts the program's predicates into R0. They are saved right after the general registers.
+    fn fetch_predicates(&self) -> Option<u128> {
+        let gathered = self.only(|instruction| instruction.field(0, 16) == GATHER_PREDICATES)?;
+        let (_, place) = self.instructions.get(gathered + 1)?.saves()?;
+        Some(LOAD_LOCAL | u128::from(place) << 40)
     }
 
     /// An instruction that puts the program's value of a general register into R0.

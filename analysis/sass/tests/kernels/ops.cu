@@ -190,6 +190,20 @@ KERNEL bulk(int* g, const void* map) {
   PTX_IN("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {0, 8}], [%1];", "l"(map), "r"(tile));
   PTX("cp.async.bulk.commit_group;"); PTX("cp.async.bulk.wait_group 0;");
 }
+
+KERNEL count_of_each_lane(const uint32_t* counts) {
+  __shared__ uint64_t bars[32];
+  PTX_IN("mbarrier.init.shared.b64 [%0], %1;", "r"(smem(bars + threadIdx.x)), "r"(counts[threadIdx.x]));
+}
+
+KERNEL count_of_some_lanes(uint32_t* counts) {
+  __shared__ uint64_t bar;
+  uint32_t count = counts[threadIdx.x];
+  __syncthreads();
+  if (threadIdx.x == 0) PTX_IN("mbarrier.init.shared.b64 [%0], %1;", "r"(smem(&bar)), "r"(count));
+  __syncthreads();
+  counts[threadIdx.x] = count + 1;
+}
 #endif
 
 KERNEL matrices(const int* in) {

@@ -14,6 +14,8 @@ const NOP: u128 = 0x7918;
 const CALL: u128 = 0x7943;
 /// Where the model's trampolines save the first four general registers.
 const SAVED_AT: u128 = 0xff_fe00;
+const PREDICATES_AT: u128 = 0xff_fe58;
+const GATHER_PREDICATES: u128 = 0x7803;
 
 #[derive(Clone, PartialEq)]
 struct Memory(BTreeMap<u64, u128>);
@@ -58,7 +60,9 @@ impl Memory {
     fn patch(&mut self) {
         let is_known = |word: u128| {
             let is_bulk_copy_or_shuffle = matches!(word & 0x1ff, 0x1ba | 0x189);
+            let may_mark_init = word & !SCHEDULING == NOP;
             is_bulk_copy_or_shuffle
+                || may_mark_init
                 || matches!(
                     op(word),
                     Op::MbarArrive { .. } | Op::MbarInit | Op::Wgmma | Op::MatrixStore { .. }
@@ -67,8 +71,12 @@ impl Memory {
         let sites: Vec<_> = self.0.clone().into_iter().filter(|&(_, word)| is_known(word)).collect();
         for ((site, word), start) in sites.into_iter().zip((TRAMPOLINES..).step_by(256)) {
             let save = 0x7387 | 0xff << 24 | SAVED_AT << 40 | 6 << 73;
-            let arguments = [set(6, site), set(7, site >> 32)].into_iter().chain((9..13).map(|n| set(n, 1)));
-            let code = [NOP, save, CALL].into_iter().chain(arguments).chain([CALL, word, jump(site + 16)]);
+            let save_predicates = 0x7387 | 0xff << 24 | PREDICATES_AT << 40 | 4 << 73;
+            let arguments = [set(6, site), set(7, site >> 32)].into_iter().chain((9..14).map(|n| set(n, 1)));
+            let code = [NOP, save, GATHER_PREDICATES, save_predicates, CALL]
+                .into_iter()
+                .chain(arguments)
+                .chain([CALL, word, jump(site + 16)]);
             self.0.extend((start..).step_by(16).zip(code));
             self.0.insert(site, jump(start));
         }
@@ -159,6 +167,30 @@ fn the_values_of_an_stmatrix_reach_the_patch() {
         let ran = memory.run(offset, offset + 16);
         (0..count).for_each(|n| assert_fetches(&ran, 9 + n, first + n));
         assert!(ran.contains(&set(7, u32::from_le_bytes([0, 0, count as u8, 0x80]).into())));
+    }
+}
+
+#[test]
+fn the_state_of_an_init_that_differs_by_lane_reaches_the_patch_with_the_predicates() {
+    const URZ: u8 = 63;
+    const NEVER: u8 = 15;
+    for name in ["count_of_each_lane", "count_of_some_lanes"] {
+        let kernel = kernel("ops", 90, name);
+        let (memory, _) = probed(kernel, Memory::patch);
+        let mark = kernel.find("NOP")[0];
+        let next = |text| kernel.find(text).into_iter().find(|&offset| offset > mark);
+        let state = u128::from(*registers(kernel, next("R2UR").unwrap(), "R").last().unwrap());
+        let skips = next("VOTEU").map_or(NEVER, |vote| registers(kernel, vote, "P")[0]);
+        assert_eq!(skips == NEVER, name == "count_of_each_lane");
+
+        let ran = memory.run(mark, mark + 16);
+        let sets = |register: u128, opcode: u128, source: u128| {
+            ran.iter()
+                .any(|word| (word & 0xff_ffff, word >> 32 & 0xffff_ffff) == (register << 16 | opcode, source))
+        };
+        assert!(ran.contains(&set(7, u32::from_le_bytes([URZ, skips, 0, 0x80]).into())), "{name}");
+        assert!(sets(12, 0x7202, state) || sets(12, 0x7983, (SAVED_AT + 4 * state) << 8), "{name}");
+        assert!(sets(13, 0x7983, PREDICATES_AT << 8), "{name}");
     }
 }
 
