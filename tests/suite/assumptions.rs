@@ -128,6 +128,22 @@ fn no_fence_after_a_flag() {
 }
 
 #[test]
+fn a_store_needs_no_acquire_only_where_its_bytes_were_read_strongly() {
+    let flagged = |fences: bool| {
+        let stored = two_blocks().store(T0, GLOBAL).but(|row| row.size = 8);
+        let released = if fences { stored.fence(T0, GPU_SCOPE) } else { stored };
+        released.atomic(T0, FLAG, GPU_SCOPE).atomic(PEER, FLAG, GPU_SCOPE)
+    };
+    let read = |trace: Builder| trace.load(PEER, GLOBAL).but(|row| row.flags = GPU_SCOPE).tick(PEER);
+    assert_hides(&IMPLICIT_ACQUIRE, read(flagged(true)).store(PEER, GLOBAL), "missing-acquire");
+
+    assert_rules(flagged(true).store(PEER, GLOBAL), ["missing-acquire"]);
+    assert_rules(read(flagged(true)).store(PEER, GLOBAL).but(|row| row.size = 8), ["missing-acquire"]);
+    assert_rules(read(flagged(true)).load(PEER, GLOBAL), ["missing-acquire"]);
+    assert_rules(read(flagged(false)).store(PEER, GLOBAL), ["missing-release"]);
+}
+
+#[test]
 fn a_flag_whose_own_thread_runs_no_fence() {
     let released =
         two_blocks().store(T0, GLOBAL).fence(T0, GPU_SCOPE).syncthreads().atomic(T32, FLAG, GPU_SCOPE);

@@ -320,11 +320,19 @@ impl Comparison<'_> {
         if !clock.seen.is_empty() {
             let end = first.logged.end(bytes);
             found = self.chains.lead(first, end, second.log, &clock.acquired, budget);
-            // A strong access does not go through a cache that an acquire would have to empty.
+            // A strong access does not go through a cache that an acquire would have to empty. And a store cannot
+            // overtake a write that such an access has read before it.
+            let mut needs_no_acquire = || {
+                access.strength != Strength::Weak
+                    || access.may_be_flag
+                    || (access.writes
+                        && first.logged.access.writes
+                        && second.has_read_all(first.logged, bytes, budget))
+            };
             if found != Some(true)
-                && (access.strength != Strength::Weak || access.may_be_flag)
                 && clock.seen != clock.acquired
                 && self.setting.assumptions.contains(&IMPLICIT_ACQUIRE)
+                && needs_no_acquire()
             {
                 found = self.chains.lead(first, end, second.log, &clock.seen, budget);
                 if found == Some(true) {

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::between_clusters::Setting;
 use super::counters::Counters;
 use super::global_log::{GlobalLog, LoggedAccess, LoggedRead, LoggedWrite};
-use super::pieces::LINE;
+use super::pieces::{LINE, bits};
 use crate::order::{Epoch, View};
 
 /// A cluster's log, indexed for the search.
@@ -105,19 +105,30 @@ impl<'a> Placed<'a> {
 
     /// Whether it comes after a read that may have seen `write`, a strong one.
     pub fn has_read(self, write: &LoggedAccess, budget: &mut Budget) -> bool {
-        let IndexedLog { log, by_address, .. } = self.log;
-        if self.logged.clock.seen.is_empty() {
-            return false;
-        }
-        let end = by_address.partition_point(|&place| log.reads[place as usize].address / LINE <= write.line);
-        let reads = by_address[..end].iter().rev().map(|&place| &log.reads[place as usize]);
         let bytes = write.bytes();
-        reads.take_while(|read| read.address / LINE == write.line).inspect(|_| budget.0 -= 1).any(|read| {
-            !read.is_narrow
-                && read.ticket >= write.ticket
-                && bytes >> (read.address % LINE) & 1 == 1
-                && self.logged.clock.seen.known(read.epoch).any()
+        self.reads_of(write, budget).any(|read| bytes >> (read.address % LINE) & 1 == 1)
+    }
+
+    /// Whether it comes after strong reads of all these bytes of `write`.
+    pub fn has_read_all(self, write: &LoggedAccess, mut bytes: u128, budget: &mut Budget) -> bool {
+        self.reads_of(write, budget).any(|read| {
+            let offset = read.address % LINE;
+            bytes &= !bits(offset, u64::from(read.size).clamp(1, LINE - offset));
+            bytes == 0
         })
+    }
+
+    /// The strong reads of a write's line that it comes after, and that were late enough to see the write.
+    fn reads_of(self, write: &LoggedAccess, budget: &mut Budget) -> impl Iterator<Item = &'a LoggedRead> {
+        let IndexedLog { log, by_address, .. } = self.log;
+        let seen = &self.logged.clock.seen;
+        let places = if seen.is_empty() { &[] } else { &by_address[..] };
+        let end = places.partition_point(|&place| log.reads[place as usize].address / LINE <= write.line);
+        let reads = places[..end].iter().rev().map(|&place| &log.reads[place as usize]);
+        reads
+            .take_while(|read| read.address / LINE == write.line)
+            .inspect(|_| budget.0 -= 1)
+            .filter(|read| !read.is_narrow && read.ticket >= write.ticket && seen.known(read.epoch).any())
     }
 }
 

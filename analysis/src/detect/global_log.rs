@@ -72,6 +72,7 @@ impl LoggedWrite {
 #[derive(Clone, Copy)]
 pub struct LoggedRead {
     pub address: u64,
+    pub size: u32,
     /// It may have seen the writes up to this ticket.
     pub ticket: u64,
     pub is_narrow: bool,
@@ -221,10 +222,10 @@ impl<'a> LogWriter<'a> {
     }
 
     /// Logs a read, and returns its number. One that can have seen nothing new, as in a spin loop, is left out.
-    pub fn read(&mut self, &StrongRead { by, address, scope, .. }: &StrongRead, ticket: u64) -> Option<u32> {
+    pub fn read(&mut self, &StrongRead { by, address, size, scope, .. }: &StrongRead, ticket: u64) -> Option<u32> {
         let epoch = Epoch { time: self.log.reads.len() as u32 + 1, ..by.epoch() };
-        let read = LoggedRead { address, ticket, is_narrow: scope < Scope::Gpu, epoch, by };
-        let gist = |read: &LoggedRead| (read.address, read.ticket, read.is_narrow, read.epoch.lanes);
+        let read = LoggedRead { address, size, ticket, is_narrow: scope < Scope::Gpu, epoch, by };
+        let gist = |read: &LoggedRead| (read.address, read.size, read.ticket, read.is_narrow, read.epoch.lanes);
         if !self.logs_flags || self.last_reads.get(&epoch.actor).is_some_and(|last| gist(last) == gist(&read))
         {
             return None;

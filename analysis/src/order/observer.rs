@@ -97,5 +97,6 @@ pub struct StrongRead {
     pub by: Use,
     pub space: Space,
     pub address: u64,
+    pub size: u32,
     pub scope: Scope,
 }

@@ -211,6 +211,7 @@ impl<'a, O: Observer> Replay<'a, O> {
                         by,
                         space: Space::Global,
                         address: HEAP,
+                        size: 0,
                         scope: Scope::Gpu,
                     });
                 }

@@ -128,7 +128,7 @@ impl<O: Observer> Replay<'_, O> {
                 order.flags.write(&mut order.threads, &mut self.observer, write);
             }
             if reads {
-                order.flags.read(StrongRead { by, space: operand.space, address, scope });
+                order.flags.read(StrongRead { by, space: operand.space, address, size: lanes.size, scope });
             }
         }
     }

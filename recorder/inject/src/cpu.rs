@@ -187,7 +187,7 @@ impl Library {
                 guard::remove_context(event.context);
             }
             HostFunction => self.host_function(thread, event),
-            GraphNode if event.value == node_type::HOST.into() => self.host_function(thread, event),
+            GraphNode if event.value == u64::from(node_type::HOST) => self.host_function(thread, event),
             EventRecord | EventDestroy | EventWait | EventSync | StreamSync if self.has_work_in_flight() => {
                 let clock: Option<Clock> = self.cpu.progress.lock().unwrap().follow(event);
                 clock.into_iter().for_each(|clock| self.release(|work| clock.covers(work)));

@@ -4,7 +4,7 @@ use warptrace_schema::{Direction, HostKind, Memory};
 
 use super::assumptions::assert_hides;
 use super::script::*;
-use crate::builder::T0;
+use crate::builder::{GPU_SCOPE, T0, W0};
 
 const NONE: [&str; 0] = [];
 const RACE: [&str; 1] = ["stream-race"];
@@ -80,6 +80,16 @@ fn a_loop_reads_one_word_of_a_download() {
     let twice = download().cpu_reads(SHARED).cpu_reads_again(SHARED);
     assert_eq!(twice.verdict("default"), RACE);
     assert_hides("flag-with-cpu", "stream-race", twice.cpu_reads_again(SHARED));
+}
+
+#[test]
+fn a_kernels_flag_must_be_fenced_and_then_read() {
+    let flag = SHARED + 64;
+    let signalled = |payload: Code| with(Memory::Managed).launch(FIRST, payload.volatile_store(flag));
+    let fenced = signalled(writes(SHARED).then(|rows| rows.fence(W0, GPU_SCOPE)));
+    assert_hides("flag-with-cpu", "stream-race", fenced.clone().cpu_reads(flag).cpu_reads(SHARED));
+    assert_eq!(fenced.cpu_reads(SHARED).cpu_reads(flag).verdict("default"), RACE);
+    assert_eq!(signalled(writes(SHARED)).cpu_reads(flag).cpu_reads(SHARED).verdict("default"), RACE);
 }
 
 #[test]

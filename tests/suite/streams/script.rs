@@ -23,6 +23,7 @@ pub const GRID_WAIT: u128 = 0x000fe200_00000000_00000000_0000782e;
 pub const GRID_TRIGGER: u128 = 0x000fe200_00000000_00000000_0000782d;
 pub const TEXTURE_LOAD: u128 = 0x000fe200_00000000_00000000_00007b66;
 pub const SURFACE_STORE: u128 = 0x000fe200_00000000_00000000_00007b9d;
+const VOLATILE_STORE: u128 = 0x001fe200_0c115904_00000005_02007986;
 /// `LDC` of the first word of the bank of variables.
 pub const CONSTANT_LOAD: u128 = 0x000fe200_00000800_00c00000_ff027b82;
 
@@ -61,6 +62,12 @@ impl Code {
         let mut this = self.then(|rows| rows.tick(by).tick(by));
         this.unrecorded.push((this.builder.rows.pop().unwrap().site, instruction));
         this.then(|rows| rows.tick(by))
+    }
+
+    pub fn volatile_store(self, address: u64) -> Self {
+        let mut this = self.then(|rows| rows.store(T0, address).but(|row| row.flags = GPU_SCOPE));
+        this.unrecorded.push((this.builder.rows.last().unwrap().site, VOLATILE_STORE));
+        this
     }
 
     pub fn release(self, flag: u64) -> Self {

@@ -76,10 +76,11 @@ assumptions! {
     /// low a count is found between clusters, if the code shows the count and the launch only adds to the counter.
     READS_SEE_EARLIER_RELEASES = "reads-see-earlier-releases",
 
-    /// Within a cluster a flag needs no acquire after it is read. Between clusters a strong access needs none.
+    /// Within a cluster a flag needs no acquire after it is read. Between clusters a strong access needs none, nor
+    /// does a store to the bytes that it has read.
     ///
     /// Needed by: acquires at block scope, which leave nothing in the machine code, and `volatile` or `__ldcg` reads
-    /// after a flag.
+    /// after a flag, as where the last block to arrive adds its part to another's.
     ///
     /// Can hide: a missing fence after a flag is read or a lock is taken.
     IMPLICIT_ACQUIRE = "implicit-acquire",

@@ -157,7 +157,8 @@ impl Flags {
     /// The lanes of a row share what any of them reads.
     pub(in crate::order) fn read(&mut self, read: StrongRead) {
         let reading = &mut self.state(read.by.warp).reading;
-        if reading.last().is_none_or(|last| (last.by.lanes, last.address) != (read.by.lanes, read.address)) {
+        let gist = |read: &StrongRead| (read.by.lanes, read.address, read.size);
+        if reading.last().is_none_or(|last| gist(last) != gist(&read)) {
             reading.push(read);
         }
     }
