@@ -11,6 +11,9 @@ const STAGES: u64 = 2;
 const TRIPS: u64 = 5;
 /// The producer is warp 0, and the others are consumers.
 const WARPS: u32 = 5;
+/// The producers draw their tiles from this. Each block has a flag of its own after it.
+const COUNTER: u64 = GLOBAL + 0x10000;
+const FLAG: u64 = COUNTER + 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -25,12 +28,14 @@ enum Fault {
     StoresTooSoon,
     /// A consumer's first test comes before the barrier that follows the init.
     TestsTooSoon,
+    /// One consumer reads what another wrote, which is right only if it came second to a flag in global memory.
+    TrustsAFlag,
 }
 
 fn fault() -> impl Strategy<Value = Fault> {
     use Fault::*;
     prop::sample::select(
-        &[None, TrustsItsTest, RefillsEarly, TrustsItsPartner, StoresTooSoon, TestsTooSoon][..],
+        &[None, TrustsItsTest, RefillsEarly, TrustsItsPartner, StoresTooSoon, TestsTooSoon, TrustsAFlag][..],
     )
 }
 
@@ -56,9 +61,9 @@ fn block(fault: Fault) -> Builder {
     if fault == Fault::TestsTooSoon {
         trace = trace.wait_in_vain(W1, full(0));
     }
-    trace = trace.syncthreads();
+    trace = trace.syncthreads().fence(W0, GPU_SCOPE);
     for trip in 0..TRIPS {
-        trace = fill(trace, trip + 1);
+        trace = fill(trace.atomic(T0, COUNTER, GPU_SCOPE), trip + 1);
         for warp in consumers() {
             trace = trace.wait(warp, full(trip)).wait_in_vain(warp, full(trip + 1)).load(warp, stage(trip));
             if fault == Fault::TrustsItsTest {
@@ -70,17 +75,29 @@ fn block(fault: Fault) -> Builder {
     trace = consumers().fold(trace, |trace, warp| trace.wait(warp, full(TRIPS)).tick(warp));
     trace = trace.store(W1, 0xa00).proxy_fence(W1);
     trace = consumers().fold(trace, |trace, warp| trace.named(warp, Kind::BarrierSync, 1, 64));
+    // It hands the turn to a warp that has no more work.
+    trace = trace.named(W1, Kind::BarrierArrive, 2, 64);
     // A test whose answer is not used, after which one lane waits in any case.
     trace = trace.wait_in_vain(W0, empty(TRIPS - 1)).wait(T0, empty(TRIPS - 1));
     match fault {
         Fault::TrustsItsPartner => trace.load(Lanes { warp: 2, ..W0 }, 0xa00),
         Fault::StoresTooSoon => trace.bulk_store(T0, 0xa00, 128).wait_group(T0, 0),
+        Fault::TrustsAFlag => {
+            let reader = Lanes { warp: 2, ..T0 };
+            let stored = trace.store(T32, 0xb00).fence(T32, GPU_SCOPE);
+            stored
+                .atomic(reader, FLAG, GPU_SCOPE)
+                .tick(reader)
+                .load(reader, 0xb00)
+                .atomic(T32, FLAG, GPU_SCOPE)
+        }
         _ => trace,
     }
     .finished()
 }
 
-/// The rows of that block in one timing. `fails` says of each test whether it does, and `swaps` pairs other warps.
+/// The rows of that block in one timing. `fails` says of each test whether it does, and `swaps` pairs other warps,
+/// and lets a flag be read before it is set.
 fn timed(one: &Builder, block: u32, mut fails: impl FnMut() -> bool, swaps: bool) -> Vec<Event> {
     let mut rows = Vec::new();
     let mut has_passed = [false; WARPS as usize];
@@ -88,6 +105,8 @@ fn timed(one: &Builder, block: u32, mut fails: impl FnMut() -> bool, swaps: bool
         let mut row = Event { block, ..row };
         if row.kind == Kind::BulkStore {
             row.address += 128 * u64::from(block);
+        } else if row.address == FLAG {
+            row.address += 4 * u64::from(block);
         } else if row.kind == Kind::MbarrierWaitFailed && !fails() {
             row.kind = Kind::MbarrierWait;
             has_passed[row.warp as usize] = row.warp != 0;
@@ -99,6 +118,8 @@ fn timed(one: &Builder, block: u32, mut fails: impl FnMut() -> bool, swaps: bool
     let first = rows.iter().position(|row| row.barrier == 1).unwrap();
     if swaps {
         rows.swap(first + 1, first + 2);
+    } else if let Some(read) = rows.iter().position(|row| row.address >= FLAG) {
+        rows[read..read + 4].rotate_right(1);
     }
     rows
 }
@@ -147,6 +168,8 @@ fn a_fault_that_only_one_block_s_timing_shows_is_found() {
     assert_eq!(found(Fault::TrustsItsTest, 1), ["read-before-copy-completes"]);
     assert_eq!(found(Fault::TrustsItsPartner, 0), [""; 0]);
     assert_eq!(found(Fault::TrustsItsPartner, 1 << 31), ["shared-race"]);
+    assert_eq!(found(Fault::TrustsAFlag, 0), [""; 0]);
+    assert_eq!(found(Fault::TrustsAFlag, 1 << 31), ["shared-race"]);
 }
 
 #[test]

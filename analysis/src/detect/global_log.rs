@@ -222,10 +222,15 @@ impl<'a> LogWriter<'a> {
     }
 
     /// Logs a read, and returns its number. One that can have seen nothing new, as in a spin loop, is left out.
-    pub fn read(&mut self, &StrongRead { by, address, size, scope, .. }: &StrongRead, ticket: u64) -> Option<u32> {
+    pub fn read(
+        &mut self,
+        &StrongRead { by, address, size, scope, .. }: &StrongRead,
+        ticket: u64,
+    ) -> Option<u32> {
         let epoch = Epoch { time: self.log.reads.len() as u32 + 1, ..by.epoch() };
         let read = LoggedRead { address, size, ticket, is_narrow: scope < Scope::Gpu, epoch, by };
-        let gist = |read: &LoggedRead| (read.address, read.size, read.ticket, read.is_narrow, read.epoch.lanes);
+        let gist =
+            |read: &LoggedRead| (read.address, read.size, read.ticket, read.is_narrow, read.epoch.lanes);
         if !self.logs_flags || self.last_reads.get(&epoch.actor).is_some_and(|last| gist(last) == gist(&read))
         {
             return None;

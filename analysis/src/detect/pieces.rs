@@ -108,10 +108,24 @@ impl Piece {
         self.lanes.iter().filter(|&lane| self.bytes_of(lane) & bytes != 0).map(Lanes::one).collect()
     }
 
-    /// Whether each lane has the same bytes in both, and no other lane has them.
+    /// Whether each byte that is in both is one lane's alone, and the same lane's in both.
     #[inline(always)]
     pub fn is_private_like(&self, other: &Self) -> bool {
-        !self.collides && self == other
+        !self.collides && (self == other || self.shares_only_own_bytes(other))
+    }
+
+    /// The same for different lanes, as where each stores under a condition of its own.
+    fn shares_only_own_bytes(&self, other: &Self) -> bool {
+        if other.collides || (self.size, self.unused) != (other.size, other.unused) {
+            return false;
+        }
+        let lanes = self.lanes & other.lanes;
+        let mut moved = 0;
+        for lane in 0..32 {
+            moved |= u32::from(self.offsets[lane] != other.offsets[lane]) << lane;
+        }
+        let own_bytes = lanes.count() * self.lane_bits().count_ones();
+        !lanes.overlaps(Lanes(moved)) && (self.bytes() & other.bytes()).count_ones() == own_bytes
     }
 
     /// Takes out the lanes whose bytes the same lane touches in `newer` too.

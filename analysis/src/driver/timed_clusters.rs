@@ -83,19 +83,10 @@ impl SharedReplay<'_> {
         for (hash, is_loose) in
             tries.into_iter().flatten().filter_map(|(hash, is_loose)| Some((hash?, is_loose)))
         {
-            let Outline { postponed, meetings, .. } = &scratch.outline;
-            let unpaired = if is_loose { &meetings.unpaired[..] } else { &[] };
-            let model = match self.twins.model(hash) {
-                Some(model) => model,
-                None if postponed.is_empty() && unpaired.is_empty() => {
-                    return self.replay_model(chunk, hash, scratch).1;
-                }
-                None if !self.twins.is_promising(chunk.geometry.launch.kernel) => Model::Unfit,
-                None => {
-                    let file = File::weakened(chunk, postponed, unpaired);
-                    self.replay_model(file.only_chunk(self.program), hash, scratch).0
-                }
-            };
+            let (model, own) = self.model_of(chunk, hash, is_loose, scratch);
+            if let Some(observed) = own {
+                return observed;
+            }
             match model {
                 Model::Waived(_) if chunk.geometry.cluster == 0 => break,
                 Model::Clean(counts) | Model::Waived(counts) => {
@@ -110,14 +101,44 @@ impl SharedReplay<'_> {
         self.replay_whole(chunk, scratch).observed
     }
 
-    /// Replays a model of the outline that was traced last, and remembers it under `hash`.
-    fn replay_model(self, chunk: Chunk, hash: u64, scratch: &mut Scratch) -> (Model, Observations) {
+    /// The model for a hash of the outline that was traced last. If the cluster has just been replayed as that model,
+    /// what was observed of it comes too.
+    fn model_of(
+        self,
+        chunk: Chunk,
+        hash: u64,
+        is_loose: bool,
+        scratch: &mut Scratch,
+    ) -> (Model, Option<Observations>) {
+        if let Some(model) = self.twins.model(hash) {
+            return (model, None);
+        }
+        let kernel = chunk.geometry.launch.kernel;
+        let is_its_own = scratch.outline.postponed.is_empty() && !is_loose;
+        if !is_its_own && !self.twins.is_promising(kernel) {
+            return (Model::Unfit, None);
+        }
+        let mut own = None;
+        let model = self.twins.model_or(kernel, hash, || {
+            if is_its_own {
+                let (model, observed) = self.replay_model(chunk, scratch);
+                own = Some(observed);
+                return model;
+            }
+            let Outline { postponed, meetings, .. } = &scratch.outline;
+            let file = File::weakened(chunk, postponed, if is_loose { &meetings.unpaired } else { &[] });
+            self.replay_model(file.only_chunk(self.program), scratch).0
+        });
+        (model, own)
+    }
+
+    /// Replays a model of the outline that was traced last.
+    fn replay_model(self, chunk: Chunk, scratch: &mut Scratch) -> (Model, Observations) {
         let replayed = self.replay_whole(chunk, scratch);
         // A twin's uses of tensor maps come from its outline, which knows of no acquires.
         let is_foreseen = scratch.outline.map_uses(chunk).has_the_sites_of(&replayed.observed.tensor_maps);
         let is_fit = is_foreseen && replayed.excuses == 0;
         let model = if is_fit { Model::of(&replayed.observed, replayed.is_waived) } else { Model::Unfit };
-        self.twins.remember(chunk.geometry.launch.kernel, hash, model.clone());
         (model, replayed.observed)
     }
 }

@@ -87,18 +87,22 @@ impl Meetings {
     }
 }
 
-/// A hash of the meeting that each arrival at one barrier was in. Nothing if the last meeting is not complete.
+/// A hash of the meeting that each arrival at one barrier was in. Nothing if a warp waits for a meeting that is not
+/// complete. Warps that hand each other the turn leave one in which nobody waits.
 fn hash_meetings(arrivals: &[Arrival]) -> Option<u64> {
     let mut hash = 0u64;
     let mut meetings = 0;
     let mut missing = 0;
+    let mut any_waits = false;
     for arrival in arrivals {
         if missing == 0 {
             meetings += 1;
             missing = arrival.threads;
+            any_waits = false;
         }
+        any_waits |= arrival.waits;
         missing = missing.saturating_sub(32);
         hash = hash.wrapping_add(mix(u64::from(arrival.warp.0) << 32 | u64::from(arrival.step), meetings));
     }
-    (missing == 0).then_some(hash)
+    (missing == 0 || !any_waits).then_some(hash)
 }

@@ -9,6 +9,7 @@ pub mod interval_cache;
 pub mod meetings;
 pub mod merged_reductions;
 pub mod outline;
+mod own_flags;
 pub mod signature;
 pub mod twins;
 

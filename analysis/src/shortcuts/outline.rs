@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use warptrace_schema::{Kind, flags};
 
 use super::meetings::{Hashes, Meetings};
+use super::own_flags::OwnFlags;
 use super::signature::{RowHasher, depends_on_timing, seed};
 use super::twins::{Retries, Retry};
 use crate::rules::Who;
@@ -18,9 +19,6 @@ use crate::trace::{
     Chunk, File, Footprint, Lanes, Mode, Postponed, Row, SiteId, UnrecordedOps, WarpDecoder, WarpId,
     WarpRows, mix,
 };
-
-/// A cluster with more strong accesses is not searched for one that sees another.
-const MAX_FLAGS: usize = 16;
 
 /// The outline of one cluster. It keeps its memory for the next.
 #[derive(Default)]
@@ -37,9 +35,7 @@ pub struct Outline {
     tested: Vec<(u64, Lanes)>,
     /// Each test that failed and was retried some steps later: its site, and the numbers of the steps after the two.
     retried: Vec<(SiteId, u32, u32)>,
-    /// The addresses of the strong accesses, and of the plain stores that may be taken for flags.
-    flags: Vec<u64>,
-    lone_stores: Vec<u64>,
+    flags: OwnFlags,
     /// Each warp's first use of each tensor map.
     maps: Vec<MapUse>,
 }
@@ -80,15 +76,14 @@ impl Outline {
         self.postponed.clear();
         self.meetings.clear();
         self.flags.clear();
-        self.lone_stores.clear();
         self.maps.clear();
         for rows in chunk.warps() {
             self.add_steps(chunk, &rows)?;
             self.learn(retries);
             self.add_waits(rows.warp, &retries.read().unwrap());
         }
-        let can_see_a_write = self.lone_stores.iter().any(|address| self.flags.contains(address));
-        if can_see_a_write { None } else { self.meetings.hash(self.hash) }
+        let flags = self.flags.hash()?;
+        self.meetings.hash(self.hash.wrapping_add(flags))
     }
 
     /// What a replay of the cluster would note of tensor maps, if no instruction acquires one.
@@ -161,7 +156,7 @@ impl Outline {
             if depends_on_timing(kind) || kind == Kind::BarrierSync {
                 term = mix(term ^ u64::from(is_continued), self.operands(chunk, rows, &row)?);
             } else if features.fences {
-                self.note_flags(chunk.file, &row)?;
+                self.note_flags(chunk.file, rows.warp, &row)?;
             }
             self.add(term);
             self.steps.push(Step { site, lanes: row.lanes(), row: begins });
@@ -265,7 +260,7 @@ impl Outline {
         };
         let number = |count: Option<u32>| count.map(u64::from);
         let operands = match row.op() {
-            Op::Other => 0,
+            Op::Other | Op::Resize(_) => 0,
             Op::Arrive(Arrive::Block(arrival)) => {
                 self.meetings.add(row, rows.warp, self.steps.len() as u32, arrival)?;
                 1
@@ -312,7 +307,7 @@ impl Outline {
 
     /// In a kernel with fences, notes the accesses through which threads may order one another.
     #[inline(always)]
-    fn note_flags(&mut self, file: &File, row: &Row) -> Option<()> {
+    fn note_flags(&mut self, file: &File, warp: WarpId, row: &Row) -> Option<()> {
         use Kind::*;
         let operand = match row.event().kind {
             GlobalLoad | GlobalStore | GlobalAtomic => row.global_operand()?,
@@ -323,17 +318,9 @@ impl Outline {
             _ => return Some(()),
         };
         let Footprint::Lanes(lanes) = operand.footprint else { return None };
-        if operand.scope.is_some() {
-            for (_, address) in lanes.addresses(file) {
-                if self.flags.len() == MAX_FLAGS || self.flags.contains(&address) {
-                    return None;
-                }
-                self.flags.push(address);
-            }
-            return Some(());
-        }
-        if operand.mode == Mode::Write && lanes.lanes.is_single() {
-            self.lone_stores.push(lanes.address);
+        // One lane's plain store may be taken for a flag too.
+        if operand.scope.is_some() || (operand.mode == Mode::Write && lanes.lanes.is_single()) {
+            self.flags.add(file, warp, lanes, operand.mode, self.place(warp))?;
         }
         Some(())
     }

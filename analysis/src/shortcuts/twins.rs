@@ -17,7 +17,8 @@
 //!    these operations gives each arrival and each wait the same phase, and the twin's schedule is one.
 //! 3. No rule proves the like of counted barriers, so the outline holds which arrivals met. Where timing pairs them,
 //!    a looser model is tried first, in which they order nothing between warps.
-//! 4. Flags order threads by timing. A cluster has no outline if one of its strong reads could see one of its writes.
+//! 4. Flags order threads by timing. A cluster has no outline if one of its strong reads could see another
+//!    of its threads' writes.
 //! 5. A test is a use of its barrier even if it fails. The outline holds where each thread first tests each barrier, and
 //!    the model still has a failed test there. A cluster that invalidates a barrier has no outline.
 //! 6. So the twin has each edge of the model's happens-before, and an earlier wait or a meeting only adds more. More order makes no
@@ -28,7 +29,7 @@
 //! Where the wait that follows a test lies is learnt from the tests that failed. That decides only how many clusters
 //! are twins: the argument holds wherever a wait is postponed to.
 
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -104,7 +105,7 @@ impl Model {
 #[derive(Default)]
 pub struct Twins {
     pub retries: RwLock<Retries>,
-    models: RwLock<FxHashMap<u64, Model>>,
+    models: RwLock<FxHashMap<u64, Arc<OnceLock<Model>>>>,
     /// By kernel, its unfit models less its fit ones.
     failures: RwLock<FxHashMap<u32, i64>>,
 }
@@ -112,7 +113,7 @@ pub struct Twins {
 impl Twins {
     /// The model of an outline, if it has been replayed.
     pub fn model(&self, outline: u64) -> Option<Model> {
-        self.models.read().unwrap().get(&outline).cloned()
+        self.models.read().unwrap().get(&outline)?.get().cloned()
     }
 
     /// Whether a new model of this kernel may repay its replay.
@@ -120,13 +121,22 @@ impl Twins {
         self.failures.read().unwrap().get(&kernel).is_none_or(|&failures| failures < PATIENCE)
     }
 
-    pub fn remember(&self, kernel: u32, outline: u64, model: Model) {
-        *self.failures.write().unwrap().entry(kernel).or_default() +=
-            if matches!(model, Model::Unfit) { 1 } else { -1 };
-        let mut models = self.models.write().unwrap();
-        if models.len() >= CAPACITY {
-            models.clear();
-        }
-        models.insert(outline, model);
+    /// The model of an outline, which `replay` gives unless another thread has. The clusters of a launch end at about the
+    /// same time, so a thread waits for the replay that another has begun, and leaves its core to the recorder.
+    pub fn model_or(&self, kernel: u32, outline: u64, replay: impl FnOnce() -> Model) -> Model {
+        let cell = {
+            let mut models = self.models.write().unwrap();
+            if models.len() >= CAPACITY {
+                models.clear();
+            }
+            models.entry(outline).or_default().clone()
+        };
+        let counted = || {
+            let model = replay();
+            *self.failures.write().unwrap().entry(kernel).or_default() +=
+                if matches!(model, Model::Unfit) { 1 } else { -1 };
+            model
+        };
+        cell.get_or_init(counted).clone()
     }
 }

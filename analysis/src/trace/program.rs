@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_sass::{Blind, Code};
 use warptrace_schema::{self as schema, Error, FULL_LIBRARY, Launch, Result, Table, Trace};
 
+use super::unrecorded_ops::Decoded;
 use super::{KernelFeatures, LaunchId, Peek, RESERVED_SHARED_BYTES, Site, SiteId, Strictness, Watch};
 use warptrace_sass::Awaited;
 
@@ -30,6 +31,7 @@ pub struct Program {
     places: FxHashMap<Place, u32>,
     /// The modules that have a site that peeks.
     peeking: FxHashSet<u64>,
+    pub(super) decoded: Decoded,
 }
 
 /// A site's lines and, if it has none, its id.
@@ -73,6 +75,7 @@ impl Program {
             callees: FxHashMap::default(),
             places: FxHashMap::default(),
             peeking: FxHashSet::default(),
+            decoded: Decoded::default(),
         }
     }
 

@@ -239,14 +239,18 @@ impl TiledBox {
     /// The address is of use only with an index that is.
     fn for_each_line(&self, mut visit: impl FnMut(u64, Range<i64>)) {
         let mut place: SmallVec<[i64; MAX_RANK]> = self.axes.iter().map(|axis| axis.start).collect();
+        let offsets: [i64; MAX_RANK] =
+            std::array::from_fn(|index| self.walk.as_ref().map_or(0, |walk| walk.offset(index)));
+        // Only the walk of an interleaved box moves along the innermost dimension, and this takes two divisions.
+        let mut innermost = None;
         for _ in 0..self.line_count() {
-            let coordinate =
-                |index: usize| place[index] + self.walk.as_ref().map_or(0, |walk| walk.offset(index));
+            let first = place[0] + offsets[0];
+            innermost.take_if(|(start, _)| *start != first);
+            let mut inside = innermost.get_or_insert_with(|| (first, self.axes[0].inside(first))).1.clone();
             let mut address = self.base;
-            let mut inside = self.axes[0].inside(coordinate(0));
-            for (index, axis) in self.axes.iter().enumerate() {
-                address = address.wrapping_add(axis.stride.wrapping_mul(coordinate(index) as u64));
-                if index > 0 && !(0..axis.extent).contains(&coordinate(index)) {
+            for (index, (axis, (at, offset))) in self.axes.iter().zip(place.iter().zip(offsets)).enumerate() {
+                address = address.wrapping_add(axis.stride.wrapping_mul((at + offset) as u64));
+                if index > 0 && !(0..axis.extent).contains(&(at + offset)) {
                     inside = 0..0;
                 }
             }

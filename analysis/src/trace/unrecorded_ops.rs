@@ -1,5 +1,7 @@
 //! The instructions that leave no row, recovered from the code between two rows of a thread.
 
+use std::sync::{Arc, RwLock};
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use warptrace_sass::{self as sass, Scope};
@@ -29,7 +31,23 @@ pub struct Position {
 
 /// What lies between pairs of rows. It is valid for one [`Program`].
 #[derive(Default)]
-pub struct UnrecordedOps(FxHashMap<u64, Box<[Unrecorded]>>);
+pub struct UnrecordedOps(FxHashMap<u64, Arc<[Unrecorded]>>);
+
+/// All that any thread has decoded for a program, since each pair takes a search of the code.
+#[derive(Default)]
+pub(super) struct Decoded(RwLock<UnrecordedOps>);
+
+impl Decoded {
+    #[cold]
+    fn get_or(&self, key: u64, decode: impl FnOnce() -> Arc<[Unrecorded]>) -> Arc<[Unrecorded]> {
+        if let Some(ops) = self.0.read().unwrap().0.get(&key) {
+            return ops.clone();
+        }
+        let ops = decode();
+        self.0.write().unwrap().0.insert(key, ops.clone());
+        ops
+    }
+}
 
 impl UnrecordedOps {
     /// What a thread may have run after one row and before its next, in program order.
@@ -37,12 +55,11 @@ impl UnrecordedOps {
     pub fn between(&mut self, program: &Program, from: Position, to: SiteId) -> &[Unrecorded] {
         // Ids of sites have fewer than 31 bits.
         let key = u64::from(from.is_entry) << 63 | u64::from(from.site.0) << 32 | u64::from(to.0);
-        self.0.entry(key).or_insert_with(|| decode(program, from, to))
+        self.0.entry(key).or_insert_with(|| program.decoded.get_or(key, || decode(program, from, to)))
     }
 }
 
-#[cold]
-fn decode(program: &Program, from: Position, to: SiteId) -> Box<[Unrecorded]> {
+fn decode(program: &Program, from: Position, to: SiteId) -> Arc<[Unrecorded]> {
     let before = program.site(from.site);
     let after = program.site(to);
     let function = program.function_of(after);
@@ -81,7 +98,7 @@ fn decode(program: &Program, from: Position, to: SiteId) -> Box<[Unrecorded]> {
 }
 
 /// The path of a call or return between separately compiled functions is not followed: all that either has may have run.
-fn across_call([caller, callee]: [super::KernelFeatures; 2]) -> Box<[Unrecorded]> {
+fn across_call([caller, callee]: [super::KernelFeatures; 2]) -> Arc<[Unrecorded]> {
     let mut ops = Vec::new();
     if caller.fences || callee.fences {
         ops.extend([Fence::Release(Scope::System), Fence::Acquire].map(Op::Fence));
@@ -147,14 +164,23 @@ impl WarpDecoder {
     /// What the warp's next row does.
     #[inline(always)]
     pub fn decode(&mut self, row: &Row) -> Step {
+        let op = row.op_with(self.follow_descriptors(row));
+        Step { site: row.site(), lanes: row.lanes(), ticket: row.ticket(), repeats: row.event().repeats, op }
+    }
+
+    /// Takes the warp's next row without decoding it.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, row: &Row) {
+        self.follow_descriptors(row);
+    }
+
+    /// Keeps a row's descriptors until the `wgmma` that follows, and gives them to that.
+    #[inline(always)]
+    fn follow_descriptors(&mut self, row: &Row) -> Option<Descriptors> {
         let event = &row.event();
-        let mut descriptors = None;
         if event.kind == Kind::WgmmaDescriptors {
             self.descriptors = Some([event.address, event.address2]);
-        } else if event.kind == Kind::Wgmma {
-            descriptors = self.descriptors.take();
         }
-        let op = row.op_with(descriptors);
-        Step { site: row.site(), lanes: row.lanes(), ticket: row.ticket(), repeats: event.repeats, op }
+        if event.kind == Kind::Wgmma { self.descriptors.take() } else { None }
     }
 }

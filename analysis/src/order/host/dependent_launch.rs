@@ -81,7 +81,7 @@ impl Warp {
                 }
                 _ => {}
             });
-            if let Some(operand) = self.walker.pass(&row).global_operand()
+            if let Some(operand) = self.walker.pass(&row)
                 && self.waited.is_none()
             {
                 let progress = (stage, self.may_have_waited.is_some());

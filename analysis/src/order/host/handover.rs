@@ -74,7 +74,7 @@ impl Warp {
                 _ => {}
             });
             let place = self.place();
-            let Some(operand) = self.walker.pass(&row).global_operand() else { continue };
+            let Some(operand) = self.walker.pass(&row) else { continue };
             self.last_runs.insert(row.site(), place);
             if self.first_acquire.is_none() {
                 self.first_runs.entry(row.site()).or_insert(place.stage);

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::trace::op::{Arrive, Op, Wait};
-use crate::trace::{Chunk, Geometry, LaunchId, Rank, Row, Unrecorded, UnrecordedOps, WarpDecoder};
+use crate::trace::{Chunk, Geometry, LaunchId, Operand, Rank, Row, Unrecorded, UnrecordedOps, WarpDecoder};
 
 /// The barriers that a warp has met.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -52,9 +52,13 @@ impl Walker {
         });
     }
 
-    /// Takes the row itself.
+    /// Takes the row itself, and gives its operand in global memory.
     #[inline(always)]
-    pub fn pass(&mut self, row: &Row) -> Op {
+    pub fn pass(&mut self, row: &Row) -> Option<Operand> {
+        if row.is_work_on_shared_memory() {
+            self.decoder.skip(row);
+            return None;
+        }
         let op = self.decoder.decode(row).op;
         match op {
             Op::Arrive(Arrive::Block(arrival)) => {
@@ -72,7 +76,7 @@ impl Walker {
             Op::Wait(Wait::Mbarrier { passed: true, .. }) => self.stage.is_behind_some = true,
             _ => {}
         }
-        op
+        op.global_operand()
     }
 }
 

@@ -103,6 +103,16 @@ impl<'a> Row<'a> {
         self.event().kind.is_global_access()
     }
 
+    /// Whether it is one of the commonest rows of a pipeline, which meet no other warp at a barrier and leave global
+    /// memory alone.
+    #[inline(always)]
+    pub(crate) fn is_work_on_shared_memory(&self) -> bool {
+        use Kind::*;
+        let kind = self.event().kind;
+        matches!(kind, Wgmma | WgmmaDescriptors | WgmmaFence | WgmmaWait)
+            || matches!(kind, SharedLoad | SharedStore | MatrixLoad | MatrixStore)
+    }
+
     /// See [`Site::is_volatile`].
     pub(crate) fn is_volatile(&self) -> bool {
         self.code().is_volatile
