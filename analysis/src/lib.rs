@@ -39,8 +39,9 @@ use std::sync::atomic::AtomicU64;
 
 use warptrace_schema::{Result, Trace};
 
+pub use crate::driver::follower::Follower;
 pub use crate::driver::phases::{BarrierUse, barrier_uses};
-pub use crate::driver::shard::{Follower, Shard, merge};
+pub use crate::driver::shard::{Shard, merge};
 pub use crate::findings::gaps::{Omission, gaps, program_name};
 pub use crate::findings::{Finding, Former, Label, Line, Pair, Setting, Side, Sighting, evidence};
 pub use crate::order::assumptions::{self, Assumption, AssumptionSet};

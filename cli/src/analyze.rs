@@ -187,6 +187,11 @@ impl Presenter {
         self.reporting.report_file.is_none() && self.format() != Format::Text
     }
 
+    /// Whether presenting a report takes the trace's events: for its pictures, or for the totals beside a baseline's.
+    pub fn reads_events(&self) -> bool {
+        self.format() == Format::Html || self.gate.baseline.is_some()
+    }
+
     /// Analyses a trace, and presents its report.
     pub fn analyze(&self, trace: &Trace) -> Result<u8> {
         self.present(trace, progress::analyze(trace, &self.options)?)

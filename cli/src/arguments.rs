@@ -222,6 +222,7 @@ impl Recording {
             launch_count: self.launch_count,
             timeout: self.timeout,
             max_size: self.max_size,
+            temporary_size: None,
             ring_kib: self.ring_kib,
             divert_output,
         }

@@ -40,6 +40,8 @@ const COULD_NOT_TELL: u8 = Verdict::CouldNotTell.exit_status();
 /// As `timeout` and the shells do.
 const TIMED_OUT: u8 = 124;
 const SIGNALLED: u8 = 128;
+/// The size near which `check` keeps a trace that nobody has asked for.
+const TEMPORARY_BYTES: u64 = 512 << 20;
 
 fn main() -> ExitCode {
     ExitCode::from(run(Cli::parse().command).unwrap_or_else(|error| {
@@ -60,7 +62,7 @@ fn run(command: Command) -> Result<u8> {
         }
         Command::Check { trace, recording, analysis } => {
             let presenter = analysis.prepare(Vec::new())?;
-            check(&recording.options(presenter.needs_standard_output()), trace.as_deref(), &presenter)
+            check(recording.options(presenter.needs_standard_output()), trace.as_deref(), &presenter)
         }
         #[cfg(feature = "query")]
         Command::Query(arguments) => query::run(arguments),
@@ -95,15 +97,20 @@ fn say(line: &str) {
 }
 
 /// Keeps the trace only if there is an `output`.
-fn check(options: &warptrace_recorder::Options, output: Option<&Path>, presenter: &Presenter) -> Result<u8> {
+fn check(
+    mut options: warptrace_recorder::Options,
+    output: Option<&Path>,
+    presenter: &Presenter,
+) -> Result<u8> {
     if let Some(output) = output {
         return pack::writing(output, |folder| {
-            let (trace, report) = progress::check(options, folder, &presenter.options)?;
+            let (trace, report) = progress::check(&options, folder, &presenter.options)?;
             presenter.present(&trace, report)
         });
     }
     let scratch = warptrace_recorder::private_folder()?;
-    let (trace, report) = progress::check(options, &scratch.path().join("trace"), &presenter.options)?;
+    options.temporary_size = (!presenter.reads_events()).then_some(TEMPORARY_BYTES);
+    let (trace, report) = progress::check(&options, &scratch.path().join("trace"), &presenter.options)?;
     let status = presenter.present(&trace, report);
     // One thread is slow to free a large trace's pages, and many get in each other's way.
     let files = [trace.files("events"), trace.files("patterns")].concat();

@@ -21,6 +21,7 @@ pub fn serve(recording: &Recording, spans: Receiver<Span>) {
     let (mut sorter, mut writer) = (Sorter::default(), None);
     for Span { mut rows, launches, number, series } in spans {
         if recording.files.takes(number) {
+            recording.await_follower();
             let strays = sorter.sort(&mut rows.pieces, &launches);
             if strays > 0 {
                 recording.gap(GapKind::Lost, "rows that belong to no known launch", strays);

@@ -13,6 +13,7 @@ mod descriptors;
 mod drain;
 mod encode;
 mod files;
+mod following;
 mod host;
 pub mod install;
 mod intern;

@@ -35,6 +35,9 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// End the trace when it has this many bytes. The program goes on.
     pub max_size: Option<u64>,
+    /// For a trace that only its follower will read: the size in bytes to keep it near, by emptying the files of events
+    /// that the follower is done with.
+    pub temporary_size: Option<u64>,
     /// The size of each ring in KiB: a power of two.
     pub ring_kib: u32,
     /// Send the program's standard output to standard error, so that the caller's own stays clean.
@@ -55,6 +58,7 @@ impl Options {
             launch_count: None,
             timeout: None,
             max_size: None,
+            temporary_size: None,
             ring_kib: DEFAULT_RING_KIB,
             divert_output: false,
         }
@@ -86,5 +90,6 @@ pub struct Progress {
     pub events: AtomicU64,
 }
 
-/// Is given launches as they finish, in order, while the program runs. It is not given the last ones.
-pub type Follower<'a> = &'a mut (dyn FnMut(Finished) + Send);
+/// Is given launches as they finish, in order, while the program runs. It is not given the last ones. It returns the
+/// numbers of files that it is done with, when it is [asked](Finished::needs_room).
+pub type Follower<'a> = &'a mut (dyn FnMut(Finished) -> Vec<u32> + Send);

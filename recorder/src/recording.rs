@@ -12,6 +12,7 @@ use warptrace_wire::row::Piece;
 
 use crate::code::Code;
 use crate::files::Files;
+use crate::following::Lead;
 use crate::host::Host;
 use crate::install::SanitizerLibrary;
 use crate::options::{Options, Progress};
@@ -37,6 +38,7 @@ pub struct Recording<'a> {
     pub saves: AtomicU32,
     /// Memory for the next spans.
     pub spare_pieces: Mutex<Vec<Vec<Piece>>>,
+    pub lead: Lead,
     /// The bytes of the files that the trace will keep.
     size: AtomicU64,
     gaps: Mutex<BTreeMap<(GapKind, String), u64>>,
@@ -72,6 +74,7 @@ impl<'a> Recording<'a> {
             stacks: Stacks::default(),
             files: Files::default(),
             messages: 0.into(),
+            lead: Lead::default(),
             size: 0.into(),
             pauses: 0.into(),
             saves: 0.into(),
@@ -97,6 +100,11 @@ impl<'a> Recording<'a> {
         if self.files.cut_at(file) {
             self.gap(GapKind::Lost, format!("all that followed, because {cause}"), 0);
         }
+    }
+
+    /// How many bytes have been written, those that were freed again too.
+    pub fn written(&self) -> u64 {
+        self.size.load(Relaxed)
     }
 
     /// Counts what was written towards the limit. Past that, or if it failed, the trace ends before `file`.

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError::Timeout};
-use warptrace_schema::{Ending, Finished, GapKind, Provenance};
+use warptrace_schema::{Ending, GapKind, Provenance, Snapshot};
 
-use crate::options::Follower;
 use crate::recording::Recording;
 use crate::{patches, sources};
 
@@ -15,10 +14,9 @@ use crate::{patches, sources};
 const SAVE_EVERY: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 /// How long the rings are given to hand on what they hold.
 const GRACE: Duration = Duration::from_millis(100);
-const FOLLOW_EVERY: Duration = Duration::from_millis(1);
 
 impl Recording<'_> {
-    fn provenance(&self, ending: Ending) -> Provenance {
+    pub fn provenance(&self, ending: Ending) -> Provenance {
         Provenance { ending, ..self.provenance.lock().unwrap().clone() }
     }
 
@@ -44,39 +42,23 @@ impl Recording<'_> {
         }
     }
 
-    fn save(&self) -> Result<()> {
-        // In this order, whatever an event or a launch names is there too.
-        let end = self.files.end();
+    /// The files of events before `end`, and the host's tables as they stand.
+    pub fn snapshot_with_host(&self, end: u32) -> Result<Snapshot<'_>> {
         let (mut snapshot, tables) = {
             let host = self.host.lock().unwrap();
             (self.trace.snapshot(self.provenance(Ending::Unknown), end), host.tables.clone())
         };
-        let (sites, kernels) = self.code.tables();
         tables.add_to(&mut snapshot)?;
+        Ok(snapshot)
+    }
+
+    fn save(&self) -> Result<()> {
+        // In this order, whatever an event or a launch names is there too.
+        let mut snapshot = self.snapshot_with_host(self.files.end())?;
+        let (sites, kernels) = self.code.tables();
         snapshot.add(&kernels).and(snapshot.add(&sites)).and(snapshot.add(&self.gaps()))?;
         snapshot.add(&sources::excerpts(&sites, &[]))?;
         Ok(snapshot.publish()?)
-    }
-
-    /// Hands launches to the follower as they finish.
-    pub fn feed(&self, follower: Follower, over: &Receiver<()>) {
-        let (mut pool, mut told) = (None, Vec::new());
-        while over.recv_timeout(FOLLOW_EVERY) == Err(Timeout) {
-            let end = self.files.end();
-            let launches = self.host.lock().unwrap().take_finished(end);
-            if launches.is_empty() {
-                continue;
-            }
-            // The encoders come first, since the GPU waits for them.
-            let meek =
-                || rayon::ThreadPoolBuilder::new().start_handler(|_| _ = rustix::process::nice(15)).build();
-            let Ok(pool) = pool.get_or_insert_with(meek) else { return };
-            pool.install(|| {
-                let (sites, kernels) = self.code.news(&mut told);
-                let trace = self.trace.snapshot(self.provenance(Ending::Unknown), end).into_trace();
-                follower(Finished { trace, launches, kernels, sites });
-            });
-        }
     }
 
     /// Writes the last tables and the manifest. If the disk is full, the newest events make room for them.

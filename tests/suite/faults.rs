@@ -14,10 +14,10 @@ use crate::recorder::{CUBIN, SYMBOL};
 use crate::{analyze, rules_of};
 
 /// So many rows fill more than two files of one ring.
-const TURNS: u32 = 150_000;
+pub const TURNS: u32 = 150_000;
 
 /// A launch of one block, whose two warps race in the first turn.
-fn launch(feed: &mut Feed, tag: u32, turns: u32) {
+pub fn launch(feed: &mut Feed, tag: u32, turns: u32) {
     feed.launch(tag, 1, 64);
     let mut row = |warp, kind, size: u32| {
         let event =
@@ -97,7 +97,7 @@ fn following_a_recording_changes_nothing_in_its_report() {
     let mut follower = Follower::new(&options);
     let mut follow = |finished: Finished| {
         *followed.lock().unwrap() += finished.launches.len();
-        follower.follow(finished);
+        follower.follow(finished)
     };
     record_feed_followed(
         |_| {},

@@ -117,7 +117,8 @@ impl Feed {
     }
 
     pub fn launch(&self, tag: u32, blocks: u32, threads: u32) {
-        self.send(Message::Launch { launch: Launch { seq: 1, ..linear_launch(blocks, threads) }, tag });
+        let seq = 2 * u64::from(tag).max(1);
+        self.send(Message::Launch { launch: Launch { seq, ..linear_launch(blocks, threads) }, tag });
     }
 
     /// Writes pieces as a warp does, waiting for room.

@@ -11,6 +11,7 @@ mod damage;
 mod diff;
 mod faults;
 mod feed;
+mod following;
 mod format;
 mod gate;
 mod instructions;

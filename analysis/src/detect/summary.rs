@@ -51,6 +51,14 @@ pub struct Summary {
     pub events: u64,
     /// The numbers of the files that hold its events.
     pub files: Vec<u32>,
+    /// Whether those may have been emptied. None is listed then.
+    pub is_forgotten: bool,
+}
+
+impl Summary {
+    pub fn forget_events(&mut self) {
+        self.is_forgotten |= !std::mem::take(&mut self.files).is_empty();
+    }
 }
 
 /// Those of consecutive launches.

@@ -1,8 +1,8 @@
 //! Runs the checks of the host's work: launches, copies, memsets, allocations and the calls that order them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use warptrace_schema::Result;
+use warptrace_schema::{Launch, Result};
 
 use super::scan::{Pass, files_of_launches, scan};
 use crate::Options;
@@ -11,13 +11,15 @@ use crate::detect::questions::{Details, Questions};
 use crate::detect::summary::Summaries;
 use crate::order::host::handover::{HandoverFinder, Handovers};
 use crate::order::host::order;
+use crate::rules::host::overruns::Suspect;
 use crate::rules::host::{api, initial, memory, overruns, races, uploads};
 use crate::rules::{
-    Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race, tensor_maps,
+    Observations, Rule, RuleSet, api_error, free_while_in_use, leak, out_of_bounds, stream_race, tensor_maps,
     uninitialised_global_read, use_after_free,
 };
 use crate::trace::Program;
 use crate::trace::host::{Calls, Lifetimes, Tables};
+use crate::trace::unchecked::EVENTS_NOT_KEPT;
 use crate::trace::{Chunk, LaunchId};
 
 /// What the host did. Loading it needs no events.
@@ -33,6 +35,73 @@ impl Timeline {
             rayon::join(|| Calls::load(&program.trace), || Tables::load(&program.trace, &program.launches));
         let tables = tables?;
         Ok(Self { lifetimes: Lifetimes::of(&tables), calls: calls?, tables })
+    }
+
+    /// That of a program which still runs, up to each process's first launch that `program` lacks.
+    pub fn so_far(program: &Program) -> Result<Self> {
+        let mut tables = Tables::load(&program.trace, &program.launches)?;
+        let mut ends = BTreeMap::new();
+        program.trace.visit(|launch: Launch| {
+            if launch.id as usize >= program.launches.len() {
+                let end = ends.entry(launch.process).or_insert(launch.seq);
+                *end = launch.seq.min(*end);
+            }
+        })?;
+        tables.items.retain(|item| ends.get(&item.process).is_none_or(|&end| item.seq < end));
+        Ok(Self { lifetimes: Lifetimes::of(&tables), calls: Calls::load(&program.trace)?, tables })
+    }
+
+    /// The launches whose events [`Self::check`] will not ask for, however the program goes on.
+    pub fn done_with(
+        &self,
+        program: &Program,
+        options: &Options,
+        summaries: &Summaries,
+    ) -> BTreeSet<LaunchId> {
+        let footprints = Footprints::new(program, &self.tables, &self.lifetimes, summaries);
+        let (mut questions, ignored) = (Questions::default(), &mut Observations::default());
+        let detectors = self.detectors(&footprints, options, ignored);
+        self.ask(&footprints, options, &detectors, &mut questions, ignored);
+        let settled = detectors.iter().flat_map(Detector::settled_launches);
+        settled.filter(|launch| !questions.0.contains_key(launch)).collect()
+    }
+
+    /// One for each process.
+    fn detectors<'a>(
+        &self,
+        footprints: &'a Footprints<'a>,
+        options: &'a Options,
+        observations: &mut Observations,
+    ) -> Vec<Detector<'a>> {
+        let Self { tables, calls, lifetimes } = self;
+        let detector = |positions| {
+            let memory = lifetimes.address_space();
+            let order = order(tables, calls, memory, footprints, positions, &mut observations.caveats);
+            Detector::new(footprints, order, &options.assumptions)
+        };
+        tables.processes().map(detector).collect()
+    }
+
+    /// Adds to the questions about launches, and returns the instructions that may run on into another allocation.
+    fn ask(
+        &self,
+        footprints: &Footprints,
+        Options { rules, assumptions, .. }: &Options,
+        detectors: &[Detector],
+        questions: &mut Questions,
+        observations: &mut Observations,
+    ) -> Vec<Suspect> {
+        let mut suspects = Vec::new();
+        if rules.contains(&out_of_bounds::RULE) || rules.contains(&use_after_free::RULE) {
+            suspects = memory::check_bounds(footprints, &self.calls, assumptions, questions, observations);
+        }
+        if wants_races(rules) {
+            detectors.iter().for_each(|detector| detector.ask(questions));
+        }
+        if rules.contains(&uninitialised_global_read::RULE) {
+            initial::ask(footprints, questions);
+        }
+        suspects
     }
 
     /// Whether the program copied or set any memory.
@@ -53,16 +122,12 @@ impl Timeline {
         let Self { tables, calls, lifetimes } = self;
         let Options { rules, assumptions, .. } = options;
         let wants = |any: &[&Rule]| any.iter().any(|rule| rules.contains(rule));
-        let wants_races = wants(&[&stream_race::RULE, &free_while_in_use::RULE]);
+        let wants_races = wants_races(rules);
         let wants_unwritten = wants(&[&uninitialised_global_read::RULE]);
         let footprints = Footprints::new(program, tables, lifetimes, summaries);
         let mut detectors = Vec::new();
         if wants_races || wants_unwritten {
-            for positions in tables.processes() {
-                let memory = lifetimes.address_space();
-                let order = order(tables, calls, memory, &footprints, positions, &mut observations.caveats);
-                detectors.push(Detector::new(&footprints, order, assumptions));
-            }
+            detectors = self.detectors(&footprints, options, observations);
         }
 
         memory::count_unchecked_transfers(&footprints, calls, observations);
@@ -70,16 +135,8 @@ impl Timeline {
         {
             memory::count_unseen_pools(&footprints, observations);
         }
-        let mut suspects = Vec::new();
-        if wants(&[&out_of_bounds::RULE, &use_after_free::RULE]) {
-            suspects = memory::check_bounds(&footprints, calls, assumptions, &mut questions, observations);
-        }
-        if wants_races {
-            detectors.iter().for_each(|detector| detector.ask(&mut questions));
-        }
-        if wants_unwritten {
-            initial::ask(&footprints, &mut questions);
-        }
+        let suspects = self.ask(&footprints, options, &detectors, &mut questions, observations);
+        count_forgotten(summaries, questions.0.keys(), observations);
         let details = inspect(&questions, observations)?;
 
         overruns::check(&footprints, &suspects, &details, observations);
@@ -88,6 +145,7 @@ impl Timeline {
             if wants_races {
                 let conflicts = detector.conflicts(&details);
                 let flag_users = if conflicts.is_empty() { Vec::new() } else { detector.flag_users() };
+                count_forgotten(summaries, flag_users.iter(), observations);
                 let handovers = handovers(program, summaries, flag_users)?;
                 let found = detector.races(conflicts, &details, &handovers, &mut observations.caveats);
                 races::report(program, tables, &detector.order, &found, observations)?;
@@ -108,6 +166,21 @@ impl Timeline {
             api::check(tables, &calls.failures, assumptions, observations);
         }
         Ok(())
+    }
+}
+
+fn wants_races(rules: &RuleSet) -> bool {
+    rules.contains(&stream_race::RULE) || rules.contains(&free_while_in_use::RULE)
+}
+
+/// Counts those of the launches that are to be read again, and cannot be.
+fn count_forgotten<'a>(
+    summaries: &Summaries,
+    launches: impl Iterator<Item = &'a LaunchId>,
+    observations: &mut Observations,
+) {
+    for &launch in launches.filter(|&&launch| summaries.of(launch).is_forgotten) {
+        observations.caveats.unchecked(&EVENTS_NOT_KEPT, launch, 1);
     }
 }
 

@@ -12,6 +12,7 @@
 
 mod exact_footprints;
 mod extents;
+pub mod follower;
 mod global_replay;
 mod host;
 pub mod phases;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use warptrace_schema::{ApiParam, Event, Finished, Frame, Launch, Result, SourceLine, Table, Trace};
+use warptrace_schema::{ApiParam, Event, Frame, Launch, Result, SourceLine, Table, Trace};
 
 use super::summarise::Caches;
 use super::{exact_footprints, global_replay, host, report, summarise};
@@ -17,7 +17,7 @@ use crate::{Options, Report};
 /// All that some consecutive launches show by themselves.
 #[derive(Serialize, Deserialize)]
 pub struct Shard {
-    summaries: Summaries,
+    pub(super) summaries: Summaries,
     observations: Observations,
     /// What each launch's kernel was taken to be. A later launch may run code that changes that.
     features: Vec<KernelFeatures>,
@@ -67,7 +67,12 @@ impl Shard {
         Self::of(&program, options, &Caches::default(), launches)
     }
 
-    fn of(program: &Program, options: &Options, caches: &Caches, launches: Range<u32>) -> Result<Self> {
+    pub(super) fn of(
+        program: &Program,
+        options: &Options,
+        caches: &Caches,
+        launches: Range<u32>,
+    ) -> Result<Self> {
         let (mut summaries, mut observations) = summarise::run(program, options, caches, launches)?;
         let details = exact_footprints::run(
             program,
@@ -80,13 +85,25 @@ impl Shard {
         Ok(Self { features: features(program, summaries.ids()).unwrap_or_default(), summaries, observations })
     }
 
+    /// One for these launches and the next.
+    pub(super) fn followed_by(mut self, mut later: Self) -> Self {
+        self.summaries.append(later.summaries);
+        self.observations.merge(later.observations);
+        self.features.append(&mut later.features);
+        self
+    }
+
     /// Its launches.
     pub fn launches(&self) -> Range<u32> {
         self.summaries.ids()
     }
 
-    /// Whether it is what the whole trace would give for the launches from `first` on.
+    /// Whether it is what the whole trace would give for the launches from `first` on. One whose events are gone
+    /// cannot be made again, and stands: all the code that its launches ran was known.
     fn holds(&self, program: &Program, first: u32) -> bool {
+        if self.summaries.launches.iter().any(|summary| summary.is_forgotten) {
+            return self.summaries.first == first;
+        }
         let last_file = program.trace.parts::<Event>().ok().and_then(<[_]>::last).map(|part| part.number);
         self.summaries.first == first
             && features(program, self.summaries.ids()).is_some_and(|features| features == self.features)
@@ -133,40 +150,4 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
         },
     )?;
     report::assemble(&program, &options.rules, &summaries, timeline.moves_memory(), observations)
-}
-
-/// Makes shards of a recording's launches as they finish.
-pub struct Follower<'a> {
-    options: &'a Options,
-    program: Option<Program>,
-    caches: Caches,
-    shards: Vec<Shard>,
-    /// After an error it does nothing. [`merge`] then meets that error in the finished trace.
-    stopped: bool,
-}
-
-impl<'a> Follower<'a> {
-    /// One that has seen no launch.
-    pub fn new(options: &'a Options) -> Self {
-        Self { options, program: None, caches: Caches::default(), shards: Vec::new(), stopped: false }
-    }
-
-    /// Analyses the next launches.
-    pub fn follow(&mut self, Finished { trace, launches, kernels, sites }: Finished) {
-        let program = self
-            .program
-            .get_or_insert_with(|| Program::new(trace.clone(), self.options.assumptions.strictness()));
-        program.trace = trace;
-        let next = || {
-            let first = program.launches.len() as u32;
-            program.add_code(kernels, sites).and_then(|()| program.add_launches(launches))?;
-            Shard::of(program, self.options, &self.caches, first..program.launches.len() as u32)
-        };
-        self.stopped = self.stopped || next().map(|shard| self.shards.push(shard)).is_err();
-    }
-
-    /// What [`merge`] takes.
-    pub fn into_shards(self) -> Vec<Shard> {
-        self.shards
-    }
 }

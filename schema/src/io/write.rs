@@ -16,6 +16,8 @@ use crate::{Event, FORMAT, Manifest, PartInfo, Pattern, Provenance, TensorBox};
 
 /// The files that only a snapshot lists are numbered from here.
 const FIRST_DRAFT: u32 = 1 << 31;
+/// The tables whose files of one number belong together.
+const OF_EVENTS: [&str; 3] = [Event::NAME, Pattern::NAME, TensorBox::NAME];
 
 /// A trace that is being written. It opens once it is finished, or a [`Snapshot`] of it is published.
 pub struct TraceWriter {
@@ -80,6 +82,17 @@ impl TraceWriter {
         }
     }
 
+    /// Frees the room of one file of events, with its patterns and boxes, and returns how many bytes that was. The manifest
+    /// still lists them, so this is only for a trace that will not be kept.
+    pub fn empty_events(&self, number: u32) -> u64 {
+        let empty = |table| -> io::Result<u64> {
+            let file = File::options().write(true).open(part_path(&self.root, table, number))?;
+            let bytes = file.metadata()?.len();
+            file.set_len(0).map(|()| bytes)
+        };
+        OF_EVENTS.into_iter().filter_map(|table| empty(table).ok()).sum()
+    }
+
     fn delete(&self, table: &str, number: u32) {
         drop(fs::remove_file(part_path(&self.root, table, number)));
     }
@@ -130,7 +143,7 @@ impl Write for Summed {
 }
 
 fn is_of_events(table: &str) -> bool {
-    [Event::NAME, Pattern::NAME, TensorBox::NAME].contains(&table)
+    OF_EVENTS.contains(&table)
 }
 
 /// A trace as it stands while it is being written.
@@ -142,9 +155,9 @@ pub struct Snapshot<'a> {
 }
 
 impl Snapshot<'_> {
-    /// For reading the tables that have files.
-    pub fn into_trace(mut self) -> Trace {
-        Trace::new(self.writer.root.clone(), std::mem::take(&mut self.manifest))
+    /// For reading the tables that have files. Those of rows that were added last only as long as the snapshot.
+    pub fn trace(&self) -> Trace {
+        Trace::new(self.writer.root.clone(), self.manifest.clone())
     }
 
     /// Adds rows that are in no file yet.

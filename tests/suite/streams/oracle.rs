@@ -13,6 +13,8 @@ use proptest::sample::{select, subsequence};
 
 use self::program::*;
 use super::script::STREAMS;
+use crate::builder::assert_same;
+use crate::following::followed;
 
 /// The streams that wait for no other, as long as the legacy stream is not used.
 const INDEPENDENT_STREAMS: Range<usize> = 2..STREAMS.len();
@@ -130,6 +132,8 @@ fn assert_agrees(program: &Program, file_rows: usize) -> Result<(), TestCaseErro
     let expected = reference::pairs(program).unwrap();
     let report = script.report("default", None, file_rows);
     prop_assert!(report.unchecked.is_empty(), "{:?}", report.unchecked);
+    let trace = script.write(file_rows);
+    assert_same(&followed(trace.path(), trace.path(), &Default::default()).0, &report);
 
     let mut found = BTreeSet::new();
     for finding in &report.findings {

@@ -1,9 +1,11 @@
 //! Reaches each kind of the host's work that cannot be checked, beside a twin that can.
 
+use warptrace_analysis::Options;
 use warptrace_schema::{HostKind, Memory, wait};
 
 use super::script::*;
 use crate::builder::{T0, W0};
+use crate::following::followed;
 
 const NONE: [&str; 0] = [];
 
@@ -104,4 +106,24 @@ fn one_launch_with_two_views_of_its_memory() {
         |address| mapped.clone().launch(FIRST, writes(2 * DATA).then(|rows| rows.load(T0, address)));
     assert_eq!(through(3 * DATA).verdict("default"), ["aliased-mappings"]);
     assert_eq!(through(3 * DATA + 4).verdict("default"), NONE);
+}
+
+#[test]
+fn events_are_kept_until_the_host_has_waited_for_them() {
+    let follow = |seen: &Script, whole: &Script| {
+        let (report, gone) = followed(seen.write(1).path(), whole.write(1).path(), &Options::default());
+        let unchecked = Vec::from_iter(report.unchecked.iter().map(|item| item.kind));
+        (crate::rules_of(&report), unchecked, !gone.is_empty())
+    };
+    let first = script().launch(FIRST, writes(DATA));
+    let racing = first.clone().launch(SECOND, reads(DATA));
+    assert_eq!(follow(&racing, &racing), (vec!["stream-race"], vec![], false));
+    let late = racing.sync(FIRST).sync(SECOND);
+    assert_eq!(follow(&late, &late), (vec!["stream-race"], vec![], false));
+    let awaited = first.sync(FIRST).launch(SECOND, reads(DATA));
+    assert_eq!(follow(&awaited, &awaited), (vec![], vec![], true));
+
+    // A row that comes out of turn, here one that takes the wait back, must not end in a clean report.
+    let changed = awaited.clone().with(|script| _ = script.events.pop());
+    assert_eq!(follow(&awaited, &changed).1, ["events-not-kept"]);
 }

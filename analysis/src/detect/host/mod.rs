@@ -13,7 +13,7 @@ mod recycling;
 mod sweep;
 mod uses;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use sweep::{Conflict, Side};
 pub use uses::{Footprints, Source};
@@ -59,6 +59,35 @@ impl<'a> Detector<'a> {
 
     /// Asks for the exact bytes of the instructions that may conflict with unordered work.
     pub fn ask(&self, questions: &mut Questions) {
+        let (marked, disputed) = self.disputes();
+        for (work, _) in self.order.steps.iter().zip(marked).filter(|(_, is_marked)| *is_marked) {
+            let Some(launch) = work.item.launch() else { continue };
+            for own in self.footprints.hulls(work).into_iter().filter(|own| disputed.overlaps(own.bytes)) {
+                if let Source::Site(site) = own.source {
+                    questions.about(launch, site).bytes = true;
+                }
+            }
+        }
+    }
+
+    /// The launches that no work to come can make [`Self::ask`] or [`Self::flag_users`] name: the host has waited for them,
+    /// and they have no part in a dispute, or in a flag with concurrent work.
+    pub fn settled_launches(&self) -> BTreeSet<LaunchId> {
+        let Self { footprints, order, clocks, .. } = self;
+        let (marked, _) = self.disputes();
+        let concurrent = sweep::concurrent(order, clocks);
+        let (mut settled, mut open) = (BTreeSet::new(), BTreeSet::new());
+        for step in order.ids() {
+            let Some(launch) = order.step(step).item.launch() else { continue };
+            let may_signal = || footprints.extents(launch).iter().any(|extent| extent.class.is_strong());
+            let is_open = !clocks.is_awaited(step) || marked[step.0] || (concurrent[step.0] && may_signal());
+            if is_open { &mut open } else { &mut settled }.insert(launch);
+        }
+        &settled - &open
+    }
+
+    /// Which steps may conflict with unordered work, by their extents, and over which bytes.
+    fn disputes(&self) -> (Vec<bool>, ByteSet) {
         let Self { footprints, order, clocks, .. } = self;
         let mut overlaps = Vec::new();
         let mut disputed = Vec::new();
@@ -80,15 +109,7 @@ impl<'a> Detector<'a> {
             }
             marks.pass(step);
         }
-        let disputed = ByteSet::new(disputed);
-        for (work, _) in order.steps.iter().zip(marks.marked).filter(|(_, is_marked)| *is_marked) {
-            let Some(launch) = work.item.launch() else { continue };
-            for own in footprints.hulls(work).into_iter().filter(|own| disputed.overlaps(own.bytes)) {
-                if let Source::Site(site) = own.source {
-                    questions.about(launch, site).bytes = true;
-                }
-            }
-        }
+        (marks.marked, ByteSet::new(disputed))
     }
 
     /// The conflicts that streams, events and edges leave unordered.

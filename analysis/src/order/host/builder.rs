@@ -101,7 +101,7 @@ pub fn order<'a>(
             None => builder.submit(position),
         }
     }
-    builder.dag.finish()
+    builder.dag.finish(builder.threads.any)
 }
 
 fn handles(item: &Item) -> (StreamHandle, ContextHandle) {

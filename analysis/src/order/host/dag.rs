@@ -86,8 +86,9 @@ impl Dag {
         self.nodes[placeholder.index()].after.push(until);
     }
 
-    /// Sorts the work. Only a stream's wait can have been added before what it depends on.
-    pub fn finish(self) -> Order {
+    /// Sorts the work. Only a stream's wait can have been added before what it depends on. `awaited` is all that the
+    /// host has waited for.
+    pub fn finish(self, awaited: Moment) -> Order {
         let mut entered = vec![false; self.nodes.len()];
         let mut sorted = Vec::with_capacity(self.nodes.len());
         let mut todo: Vec<(Moment, bool)> = Vec::new();
@@ -107,7 +108,12 @@ impl Dag {
             }
         }
         let works = sorted.iter().filter_map(|moment| self.nodes[moment.index()].work);
-        Order { steps: works.map(|work| self.works[work as usize]).collect(), nodes: self.nodes, sorted }
+        Order {
+            steps: works.map(|work| self.works[work as usize]).collect(),
+            nodes: self.nodes,
+            sorted,
+            awaited,
+        }
     }
 }
 
@@ -117,6 +123,7 @@ pub struct Order {
     pub steps: Vec<Work>,
     nodes: Vec<Node>,
     sorted: Vec<Moment>,
+    awaited: Moment,
 }
 
 impl Order {
@@ -167,9 +174,10 @@ impl Order {
             }
             of_moments[moment.index()] = clock;
         }
+        let awaited = of_moments[self.awaited.index()].clone();
         let place =
             |(chain, moment): (usize, Moment)| (chain, std::mem::take(&mut of_moments[moment.index()]));
-        Clocks { places: places.into_iter().map(place).collect(), chains: lengths.len() }
+        Clocks { places: places.into_iter().map(place).collect(), chains: lengths.len(), awaited }
     }
 }
 
@@ -183,6 +191,7 @@ const NO_CHAIN: usize = usize::MAX;
 pub struct Clocks {
     places: Vec<(usize, Clock)>,
     pub chains: usize,
+    awaited: Clock,
 }
 
 impl Clocks {
@@ -202,6 +211,11 @@ impl Clocks {
     /// A step's place on its chain, counted from 1.
     pub fn time(&self, step: StepId) -> u32 {
         self.known(step, self.chain(step))
+    }
+
+    /// Whether the host has waited for a step by the end.
+    pub fn is_awaited(&self, step: StepId) -> bool {
+        self.awaited.get(self.chain(step)).is_some_and(|&time| time >= self.time(step))
     }
 
     /// Whether `first` happens before `second`, or is it.

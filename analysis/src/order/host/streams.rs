@@ -20,7 +20,7 @@ pub struct Threads {
     pub current: HostThread,
     own: FxHashMap<HostThread, Moment>,
     /// What any has.
-    any: Moment,
+    pub any: Moment,
     /// The last result of [`Self::now`], while it holds.
     now: Option<(HostThread, Moment)>,
 }

@@ -23,6 +23,13 @@ kinds! {
     /// Remedy: order the two with an event as well.
     UNMATCHED_STREAM_WAIT = "unmatched-stream-wait",
 
+    /// `check` had let go of a launch's events, and then needed them to compare it with other work.
+    ///
+    /// It lets go only of launches that the host has waited for, so this takes work that was recorded out of turn.
+    ///
+    /// Remedy: check again with `-o`, which keeps the whole trace.
+    EVENTS_NOT_KEPT = "events-not-kept",
+
     /// The order of a graph's nodes is not known, so they were not compared with each other.
     ///
     /// A graph with nested graphs may hide it once the program has destroyed what it instantiated. Nor is it known which

@@ -1,0 +1,114 @@
+//! Hands launches to a follower as they finish, and keeps a temporary trace small.
+//!
+//! Such a trace gives up the files of events that the follower is done with. While it is over its size all the same,
+//! the encoders wait for the follower, and the GPU for them. A follower that has nothing to do is never waited for.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError::Timeout};
+use warptrace_schema::{Ending, Finished};
+
+use crate::options::Follower;
+use crate::recording::Recording;
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(1);
+/// Room is asked for each time that this share of the trace's size has been written. The follower may lag by as much.
+const SHARES: u64 = 4;
+/// Finding room takes longer as the program goes on. It is given at most this share of the time.
+const TIME_SHARES: u32 = 5;
+
+/// How many bytes may have been written, in all, before the encoders wait.
+pub struct Lead(AtomicU64);
+
+impl Default for Lead {
+    fn default() -> Self {
+        Self(u64::MAX.into())
+    }
+}
+
+/// What a temporary trace has given up so far.
+struct Room {
+    size: u64,
+    freed: u64,
+    /// How many bytes had been written when it was last asked for, and when it may be again.
+    asked_at: u64,
+    next: Instant,
+}
+
+impl Room {
+    fn is_due(&self, written: u64) -> bool {
+        let is_filling = written - self.freed > self.size / 2;
+        is_filling && written - self.asked_at >= self.size / SHARES && Instant::now() >= self.next
+    }
+
+    /// How far the encoders may get while the follower works on what has been written.
+    fn lead(&self, written: u64) -> u64 {
+        self.freed.saturating_add(self.size).max(written.saturating_add(self.size / SHARES))
+    }
+}
+
+impl Recording<'_> {
+    /// Returns once an encoder may write another file.
+    pub fn await_follower(&self) {
+        while self.written() > self.lead.0.load(Relaxed) {
+            std::thread::sleep(FOLLOW_EVERY);
+        }
+    }
+
+    /// Runs until the program is `over`.
+    pub fn feed(&self, follower: Follower, over: &Receiver<()>) {
+        let size = self.options.temporary_size.unwrap_or(u64::MAX);
+        let mut room = Room { size, freed: 0, asked_at: 0, next: Instant::now() };
+        let (mut pool, mut told) = (None, Vec::new());
+        while over.recv_timeout(FOLLOW_EVERY) == Err(Timeout) {
+            let (end, written) = (self.files.end(), self.written());
+            let launches = self.host.lock().unwrap().take_finished(end);
+            if launches.is_empty() {
+                continue;
+            }
+            // The encoders come first, since the GPU waits for them.
+            let meek =
+                || rayon::ThreadPoolBuilder::new().start_handler(|_| _ = rustix::process::nice(15)).build();
+            let Ok(pool) = pool.get_or_insert_with(meek) else { return };
+            let _waited_for = Waiting::begin(&self.lead, room.lead(written));
+            pool.install(|| {
+                let (sites, kernels) = self.code.news(&mut told);
+                let trace = self.trace.snapshot(self.provenance(Ending::Unknown), end).trace();
+                follower(Finished { trace, launches, kernels, sites, needs_room: false });
+                if room.is_due(written) {
+                    self.make_room(follower, end, &mut room);
+                    room.asked_at = written;
+                }
+            });
+        }
+    }
+
+    fn make_room(&self, follower: Follower, end: u32, room: &mut Room) {
+        let start = Instant::now();
+        // If the host's tables cannot be written, the disk is full, and the encoders will say so.
+        if let Ok(snapshot) = self.snapshot_with_host(end) {
+            let (launches, kernels, sites) = Default::default();
+            let files =
+                follower(Finished { trace: snapshot.trace(), launches, kernels, sites, needs_room: true });
+            room.freed += files.into_iter().map(|number| self.trace.empty_events(number)).sum::<u64>();
+        }
+        room.next = start + start.elapsed() * TIME_SHARES;
+    }
+}
+
+/// The encoders may have to wait while this lives, and no longer even if the follower panics.
+struct Waiting<'a>(&'a Lead);
+
+impl<'a> Waiting<'a> {
+    fn begin(lead: &'a Lead, bytes: u64) -> Self {
+        lead.0.store(bytes, Relaxed);
+        Self(lead)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.0.store(u64::MAX, Relaxed);
+    }
+}

@@ -1,0 +1,107 @@
+//! A check that lets go of events while its program runs gives the report of the whole trace.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rayon::prelude::*;
+use warptrace_analysis::{Follower, Options, Report, merge};
+use warptrace_schema::{Event, Finished, HostEvent, HostKind, Launch, Trace};
+use warptrace_wire::Message;
+
+use crate::builder::assert_same;
+use crate::faults::{TURNS, launch};
+use crate::feed::{BASE, record_feed_followed};
+use crate::recorder::{CUBIN, SYMBOL};
+use crate::{analyze, files_of, project};
+
+/// Follows `seen` launch by launch and asks for room after each, and then reports on `whole`, which is the same trace
+/// or has more of the host's rows. Also returns the files of events that were given up, none of which can be read again.
+pub fn followed(seen: &Path, whole: &Path, options: &Options) -> (Report, BTreeSet<u32>) {
+    let gone = Arc::new(Mutex::new(BTreeSet::<u32>::new()));
+    let open = |root: &Path| {
+        let (folder, gone) = (root.to_owned(), gone.clone());
+        let source = move |file: &Path| {
+            let number = file.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            let is_gone = file.starts_with("events") && gone.lock().unwrap().contains(&number.unwrap());
+            if is_gone { Err("it was given up".into()) } else { Ok(std::fs::read(folder.join(file))?) }
+        };
+        Trace::from_source(root, Arc::new(source)).unwrap()
+    };
+    let trace = open(seen);
+    let mut code = (trace.table().unwrap(), trace.table().unwrap());
+    let mut launches = trace.table::<Launch>().unwrap();
+    launches.sort_by_key(|launch| launch.id);
+    let mut follower = Follower::new(options);
+    for launch in launches {
+        let (kernels, sites) = std::mem::take(&mut code);
+        let next =
+            Finished { trace: trace.clone(), launches: vec![launch], kernels, sites, needs_room: true };
+        let unneeded = follower.follow(next);
+        gone.lock().unwrap().extend(unneeded);
+    }
+    let report = merge(&open(whole), options, follower.into_shards()).unwrap();
+    (report, gone.lock().unwrap().clone())
+}
+
+#[test]
+fn every_recording_gives_its_report() {
+    let files = ["datasets/cases", "tests/fixtures"].map(|folder| files_of(&project(folder))).concat();
+    let traces =
+        files.par_iter().filter(|file| file.ends_with("manifest.json")).map(|file| file.parent().unwrap());
+    let shrunk = traces.filter(|trace| {
+        let (report, gone) = followed(trace, trace, &Options::default());
+        assert_same(&report, &analyze(trace, "default").unwrap());
+        !gone.is_empty()
+    });
+    assert!(shrunk.count() > 100);
+}
+
+#[test]
+fn a_temporary_trace_gives_up_the_files_of_launches_that_the_host_has_waited_for() {
+    const AWAITED: u32 = 3;
+    let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
+    let emptied = || {
+        let sizes =
+            files_of(&folder.path().join("events")).into_iter().map(|file| file.metadata().unwrap().len());
+        sizes.filter(|&size| size == 0).count()
+    };
+    let given_up = Mutex::new(Vec::new());
+    let mut follower = Follower::new(&options);
+    let mut follow = |finished| {
+        let files = follower.follow(finished);
+        given_up.lock().unwrap().extend(files.clone());
+        files
+    };
+    let mut launches = 0;
+    record_feed_followed(
+        |options| options.temporary_size = Some(1),
+        folder.path(),
+        Some(&mut follow),
+        |feed| {
+            feed.kernel(&CUBIN, SYMBOL, BASE);
+            while given_up.lock().unwrap().is_empty() || launches <= AWAITED {
+                launches += 1;
+                launch(feed, launches, TURNS / 2);
+                if launches == AWAITED {
+                    let sync = HostEvent {
+                        kind: HostKind::StreamSync,
+                        seq: 2 * u64::from(AWAITED) + 1,
+                        ..HostEvent::default()
+                    };
+                    feed.send(Message::Host(sync));
+                }
+                std::thread::sleep(Duration::from_millis(20));
+                assert!(launches < 500, "no file is given up");
+            }
+        },
+    );
+    let (trace, given_up) = (Trace::open(folder.path()).unwrap(), given_up.into_inner().unwrap());
+    assert_eq!(emptied(), given_up.len());
+    let files = trace.parts::<Event>().unwrap().iter().filter(|file| given_up.contains(&file.number));
+    assert!(files.map(|file| file.launches.unwrap()[1]).all(|last| last < AWAITED));
+
+    let report = merge(&trace, &options, follower.into_shards()).unwrap();
+    assert_eq!((report.findings[0].count, report.complete), (launches.into(), true));
+}
