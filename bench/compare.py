@@ -12,6 +12,7 @@ import json
 import os
 import re
 import select
+import shutil
 import statistics
 import subprocess
 import sys
@@ -43,6 +44,8 @@ class Run:
     seconds: float
     peak_mb: float
     output: str
+    # The most that the disk with the temporary files has grown by.
+    disk_gb: float
 
     @property
     def last_step(self) -> float:
@@ -59,7 +62,6 @@ class Figures:
 @dataclass
 class ModelFigures:
     check: Run
-    disk_gb: float
     # `check` and a step under `record` against memcheck, and a step that is filtered out against a plain one.
     verdict_ratio: float | None = None
     step_ratio: float | None = None
@@ -70,12 +72,14 @@ def run(command: list[str], threads: int = 0) -> Run:
     """Runs a command to its end. The peak is that of its first process alone."""
     environment = os.environ | {"RAYON_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryFile() as output:
+        used_before = most_used = shutil.disk_usage(tempfile.gettempdir()).used
         start = time.time()
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
         peak_kb, ended = 0, os.pidfd_open(process.pid)
         while not select.select([ended], [], [], 0.01)[0]:
             peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
             peak_kb = int(peak[1]) if peak else peak_kb
+            most_used = max(most_used, shutil.disk_usage(tempfile.gettempdir()).used)
         end = time.time()
         os.close(ended)
         process.wait()
@@ -84,7 +88,7 @@ def run(command: list[str], threads: int = 0) -> Run:
     if process.returncode not in (0, FOUND):
         print(*command, "ended with", process.returncode, text[-300:], file=sys.stderr)
     imported = re.search(r"^imported (\S+)", text, re.MULTILINE)
-    return Run(end - (float(imported[1]) if imported else start), peak_kb / 1024, text)
+    return Run(end - (float(imported[1]) if imported else start), peak_kb / 1024, text, (most_used - used_before) / 1e9)
 
 
 def row(*cells: object) -> None:
@@ -141,12 +145,11 @@ def measure(warptrace: str, name: str, program: list[str], folder: Path, runs: i
 
 def measure_model(warptrace: str, name: str, program: list[str], folder: Path, peer: bool) -> ModelFigures:
     """Prints a model's row."""
-    trace = folder / "trace"
-    check = run([warptrace, "check", "-o", str(trace), "--", *program])
-    figures = ModelFigures(check, size_of(trace) / 1e9)
+    check = run([warptrace, "check", "--", *program])
+    figures = ModelFigures(check)
     verdict = check.output.splitlines()[-1]
     if int(program[-1]) > FEW_STEPS:
-        row(name, None, None, check.seconds, *[None] * 4, check.peak_mb / 1024, figures.disk_gb, verdict)
+        row(name, None, None, check.seconds, *[None] * 4, check.peak_mb / 1024, check.disk_gb, verdict)
         return figures
 
     plain = run(program)
@@ -160,7 +163,7 @@ def measure_model(warptrace: str, name: str, program: list[str], folder: Path, p
     row(
         *(name, plain.seconds, memcheck and memcheck.seconds, check.seconds),
         *(plain.last_step, memcheck and memcheck.last_step, record.last_step, filtered.last_step),
-        *(check.peak_mb / 1024, figures.disk_gb, verdict),
+        *(check.peak_mb / 1024, check.disk_gb, verdict),
     )
     return figures
 
@@ -193,7 +196,7 @@ def targets(figures: dict[str, Figures], models: dict[str, ModelFigures]) -> Non
     target("`analyze` on kernels with mbarriers, one core (M events/s)", "least", 20, [rate])
     target("Twenty Llama steps under `check`, against two", "most", 10, [growth])
     target("Their memory (GB)", "most", 3, [long.check.peak_mb / 1024 if long else None])
-    target("Their disk (GB)", "most", 1, [long.disk_gb if long else None])
+    target("Their disk (GB)", "most", 1, [long.check.disk_gb if long else None])
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 //!
 //! Once a launch has its shard, only the checks of the host's work can ask for its events: for its bounds, or because
 //! other work is not ordered with it. Nothing that is still to come can give them cause once the host has waited for the
-//! launch. So a trial of those checks, on the program so far, tells which launches can be *forgotten*.
+//! launch. So a trial of those checks, on the program so far, tells which launches are *settled*. Their bounds are checked at
+//! once, and their events are *forgotten*.
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,7 @@ use super::shard::Shard;
 use super::summarise::Caches;
 use crate::Options;
 use crate::order::assumptions::HOST_THREADS_IN_ORDER;
+use crate::rules::Observations;
 use crate::trace::Program;
 
 /// Makes shards of a recording's launches as they finish.
@@ -69,8 +71,11 @@ impl<'a> Follower<'a> {
         }
 
         self.shards = self.shards.drain(..).reduce(Shard::followed_by).into_iter().collect();
-        let summaries = &mut self.shards[0].summaries;
-        for launch in Timeline::so_far(program)?.done_with(program, self.options, summaries) {
+        let Shard { summaries, observations, .. } = &mut self.shards[0];
+        let mut found = Observations::default();
+        let settled = Timeline::so_far(program)?.settle(program, self.options, summaries, &mut found)?;
+        observations.merge(found);
+        for launch in settled {
             summaries.of_mut(launch).forget_events();
         }
         let needed = BTreeSet::from_iter(summaries.launches.iter().flat_map(|summary| &summary.files));

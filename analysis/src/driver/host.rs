@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use warptrace_schema::{Launch, Result};
 
+use super::exact_footprints;
 use super::scan::{Pass, files_of_launches, scan};
 use crate::Options;
 use crate::detect::host::{Detector, Footprints};
@@ -51,19 +52,30 @@ impl Timeline {
         Ok(Self { lifetimes: Lifetimes::of(&tables), calls: Calls::load(&program.trace)?, tables })
     }
 
-    /// The launches whose events [`Self::check`] will not ask for, however the program goes on.
-    pub fn done_with(
+    /// Finds the launches that the work to come cannot be compared with, and makes the last checks that need their events.
+    /// [`Self::check`] leaves those out once the launches are forgotten.
+    pub fn settle(
         &self,
         program: &Program,
         options: &Options,
         summaries: &Summaries,
-    ) -> BTreeSet<LaunchId> {
+        observations: &mut Observations,
+    ) -> Result<BTreeSet<LaunchId>> {
         let footprints = Footprints::new(program, &self.tables, &self.lifetimes, summaries);
-        let (mut questions, ignored) = (Questions::default(), &mut Observations::default());
-        let detectors = self.detectors(&footprints, options, ignored);
-        self.ask(&footprints, options, &detectors, &mut questions, ignored);
-        let settled = detectors.iter().flat_map(Detector::settled_launches);
-        settled.filter(|launch| !questions.0.contains_key(launch)).collect()
+        // What needs no events is observed again at the end.
+        let repeated = &mut Observations::default();
+        let detectors = self.detectors(&footprints, options, repeated);
+        let mut open = Questions::default();
+        ask_of_streams(&footprints, &options.rules, &detectors, &mut open);
+        let mut settled = BTreeSet::from_iter(detectors.iter().flat_map(Detector::settled_launches));
+        settled.retain(|launch| !open.0.contains_key(launch) && !summaries.of(*launch).is_forgotten);
+
+        let mut questions = Questions::default();
+        let suspects = self.ask_of_bounds(&footprints, options, &mut questions, repeated);
+        questions.0.retain(|launch, _| settled.contains(launch));
+        let details = exact_footprints::run(program, summaries, &questions, observations)?;
+        overruns::check(&footprints, &suspects, &details, observations);
+        Ok(settled)
     }
 
     /// One for each process.
@@ -82,26 +94,18 @@ impl Timeline {
         tables.processes().map(detector).collect()
     }
 
-    /// Adds to the questions about launches, and returns the instructions that may run on into another allocation.
-    fn ask(
+    /// Asks about the instructions that leave their allocation, and returns those that may run on into another.
+    fn ask_of_bounds(
         &self,
         footprints: &Footprints,
         Options { rules, assumptions, .. }: &Options,
-        detectors: &[Detector],
         questions: &mut Questions,
         observations: &mut Observations,
     ) -> Vec<Suspect> {
-        let mut suspects = Vec::new();
-        if rules.contains(&out_of_bounds::RULE) || rules.contains(&use_after_free::RULE) {
-            suspects = memory::check_bounds(footprints, &self.calls, assumptions, questions, observations);
+        if !rules.contains(&out_of_bounds::RULE) && !rules.contains(&use_after_free::RULE) {
+            return Vec::new();
         }
-        if wants_races(rules) {
-            detectors.iter().for_each(|detector| detector.ask(questions));
-        }
-        if rules.contains(&uninitialised_global_read::RULE) {
-            initial::ask(footprints, questions);
-        }
-        suspects
+        memory::check_bounds(footprints, &self.calls, assumptions, questions, observations)
     }
 
     /// Whether the program copied or set any memory.
@@ -135,8 +139,12 @@ impl Timeline {
         {
             memory::count_unseen_pools(&footprints, observations);
         }
-        let suspects = self.ask(&footprints, options, &detectors, &mut questions, observations);
-        count_forgotten(summaries, questions.0.keys(), observations);
+        let suspects = self.ask_of_bounds(&footprints, options, &mut questions, observations);
+        questions.0.retain(|&launch, _| !summaries.of(launch).is_forgotten);
+        ask_of_streams(&footprints, rules, &detectors, &mut questions);
+        for &launch in questions.0.keys().filter(|&&launch| summaries.of(launch).is_forgotten) {
+            observations.caveats.unchecked(&EVENTS_NOT_KEPT, launch, 1);
+        }
         let details = inspect(&questions, observations)?;
 
         overruns::check(&footprints, &suspects, &details, observations);
@@ -145,7 +153,6 @@ impl Timeline {
             if wants_races {
                 let conflicts = detector.conflicts(&details);
                 let flag_users = if conflicts.is_empty() { Vec::new() } else { detector.flag_users() };
-                count_forgotten(summaries, flag_users.iter(), observations);
                 let handovers = handovers(program, summaries, flag_users)?;
                 let found = detector.races(conflicts, &details, &handovers, &mut observations.caveats);
                 races::report(program, tables, &detector.order, &found, observations)?;
@@ -173,14 +180,18 @@ fn wants_races(rules: &RuleSet) -> bool {
     rules.contains(&stream_race::RULE) || rules.contains(&free_while_in_use::RULE)
 }
 
-/// Counts those of the launches that are to be read again, and cannot be.
-fn count_forgotten<'a>(
-    summaries: &Summaries,
-    launches: impl Iterator<Item = &'a LaunchId>,
-    observations: &mut Observations,
+/// Asks for the bytes that the checks between launches compare.
+fn ask_of_streams(
+    footprints: &Footprints,
+    rules: &RuleSet,
+    detectors: &[Detector],
+    questions: &mut Questions,
 ) {
-    for &launch in launches.filter(|&&launch| summaries.of(launch).is_forgotten) {
-        observations.caveats.unchecked(&EVENTS_NOT_KEPT, launch, 1);
+    if wants_races(rules) {
+        detectors.iter().for_each(|detector| detector.ask(questions));
+    }
+    if rules.contains(&uninitialised_global_read::RULE) {
+        initial::ask(footprints, questions);
     }
 }
 

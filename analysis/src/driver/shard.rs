@@ -18,7 +18,7 @@ use crate::{Options, Report};
 #[derive(Serialize, Deserialize)]
 pub struct Shard {
     pub(super) summaries: Summaries,
-    observations: Observations,
+    pub(super) observations: Observations,
     /// What each launch's kernel was taken to be. A later launch may run code that changes that.
     features: Vec<KernelFeatures>,
 }

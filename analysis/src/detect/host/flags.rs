@@ -16,8 +16,8 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptrace_schema::HostKind;
 
-use super::sweep::{Conflict, Side};
-use super::uses::{Footprints, Source};
+use super::sweep::{self, Conflict, Side};
+use super::uses::{Footprints, Source, Use};
 use crate::order::host::handover::{Handover, Handovers};
 use crate::order::host::{Clocks, Order, Part, StepId, Work, satisfies};
 use crate::trace::Class;
@@ -48,10 +48,9 @@ fn signals_of(footprints: &Footprints, step: StepId, work: &Work) -> Vec<Signal>
         _ => None,
     };
     let written = footprints.hulls(work).into_iter().filter(|own| own.class.writes());
-    let signal = |own: super::uses::Use| {
-        let is_word = own.source == Source::Call && own.bytes.len() <= WORD_BYTES;
+    let signal = |own: Use| {
         let write = Side { step, source: own.source, class: own.class };
-        Signal { write, bytes: own.bytes, is_strong: is_word || own.class.is_strong(), value }
+        Signal { write, bytes: own.bytes, is_strong: is_strong(&own), value }
     };
     written.map(signal).collect()
 }
@@ -102,40 +101,36 @@ impl EarlySteps {
     }
 }
 
-/// The launches that may signal or wait: they have a strong access to bytes that other work writes or waits for.
-pub fn candidates(footprints: &Footprints, order: &Order, concurrent: &[bool]) -> Vec<LaunchId> {
+/// Whether a kernel's acquire can see a write, or a read may be one.
+fn is_strong(own: &Use) -> bool {
+    own.class.is_strong()
+        || (own.class.writes() && own.source == Source::Call && own.bytes.len() <= WORD_BYTES)
+}
+
+/// The launches that may signal or wait: they have a strong access to a word that unordered work has one to, or they use
+/// a word that a stream waits for.
+pub fn candidates(footprints: &Footprints, order: &Order, clocks: &Clocks) -> Vec<LaunchId> {
+    let (shares_a_word, _) = sweep::disputes(order, clocks, |step| {
+        let mut uses = footprints.hulls(order.step(step));
+        uses.retain(is_strong);
+        uses.iter_mut().for_each(|own| own.class = Class::new(own.class.writes(), false));
+        uses
+    });
     let early = EarlySteps::new(order);
-    let mut words = Vec::new();
-    let mut waited_for = Vec::new();
-    for (step, work) in early.wholes(order, concurrent) {
-        if let Some(wait) =
-            footprints.tables.event(&work.item).filter(|event| event.kind == HostKind::StreamWait)
-        {
-            waited_for.push(Span::new(wait.object, 1));
-        }
-        let mut own: Vec<Span> = signals_of(footprints, step, work)
-            .iter()
-            .filter(|signal| signal.is_strong)
-            .map(|it| it.bytes)
-            .collect();
-        if let Some(launch) = work.item.launch() {
-            let reads = footprints.extents(launch).iter().filter(|extent| extent.class == Class::StrongRead);
-            own.extend(reads.map(|extent| extent.hull));
-        }
-        words.extend(ByteSet::new(own).into_spans());
-    }
-    let mut shared = waited_for.clone();
-    crate::trace::bytes::unite(&mut words, |twice| shared.push(twice));
-    let shared = ByteSet::new(shared);
-    let waited_for = ByteSet::new(waited_for);
-    let takes_part = |&launch: &LaunchId| {
-        footprints.extents(launch).iter().any(|extent| match extent.class {
-            Class::StrongRead | Class::StrongWrite => shared.overlaps(extent.hull),
-            Class::Write => waited_for.overlaps(extent.hull),
-            Class::Read => false,
-        })
+    let concurrent = sweep::concurrent(order, clocks);
+    let waits = early.wholes(order, &concurrent).filter_map(|(_, work)| footprints.tables.event(&work.item));
+    let waited_for: ByteSet = waits
+        .filter(|event| event.kind == HostKind::StreamWait)
+        .map(|wait| Span::new(wait.object, 1))
+        .collect();
+    let taking_part = |(whole, work): (StepId, &Work)| {
+        let launch = work.item.launch()?;
+        let mut extents = footprints.extents(launch).iter().filter(|extent| extent.class != Class::Read);
+        let takes_part = early.parts(whole, work).any(|part| shares_a_word[part.0])
+            || extents.any(|extent| waited_for.overlaps(extent.hull));
+        takes_part.then_some(launch)
     };
-    early.wholes(order, concurrent).filter_map(|(_, work)| work.item.launch()).filter(takes_part).collect()
+    early.wholes(order, &concurrent).filter_map(taking_part).collect()
 }
 
 /// A stream's wait or the whole of a launch, and the signals that it is linked to.

@@ -22,7 +22,6 @@ use warptrace_schema::HostKind;
 use self::cpu::CpuFlags;
 use self::flags::Flags;
 use self::hidden::HiddenUses;
-use self::sweep::Marks;
 use crate::detect::questions::{Details, Questions};
 use crate::order::Caveats;
 use crate::order::assumptions::{self, Assumption, AssumptionSet};
@@ -70,46 +69,20 @@ impl<'a> Detector<'a> {
         }
     }
 
-    /// The launches that no work to come can make [`Self::ask`] or [`Self::flag_users`] name: the host has waited for them,
-    /// and they have no part in a dispute, or in a flag with concurrent work.
+    /// The launches that no work to come can make [`Self::ask`] name or [`Self::races`] need: the host has waited for them,
+    /// and they have no part in a dispute or in a flag.
     pub fn settled_launches(&self) -> BTreeSet<LaunchId> {
-        let Self { footprints, order, clocks, .. } = self;
         let (marked, _) = self.disputes();
-        let concurrent = sweep::concurrent(order, clocks);
-        let (mut settled, mut open) = (BTreeSet::new(), BTreeSet::new());
-        for step in order.ids() {
-            let Some(launch) = order.step(step).item.launch() else { continue };
-            let may_signal = || footprints.extents(launch).iter().any(|extent| extent.class.is_strong());
-            let is_open = !clocks.is_awaited(step) || marked[step.0] || (concurrent[step.0] && may_signal());
-            if is_open { &mut open } else { &mut settled }.insert(launch);
+        let (mut settled, mut open) = (BTreeSet::new(), BTreeSet::from_iter(self.flag_users()));
+        for step in self.order.ids() {
+            let is_settled = self.clocks.is_awaited(step) && !marked[step.0];
+            if is_settled { &mut settled } else { &mut open }.extend(self.order.step(step).item.launch());
         }
         &settled - &open
     }
 
-    /// Which steps may conflict with unordered work, by their extents, and over which bytes.
     fn disputes(&self) -> (Vec<bool>, ByteSet) {
-        let Self { footprints, order, clocks, .. } = self;
-        let mut overlaps = Vec::new();
-        let mut disputed = Vec::new();
-        sweep::sweep(
-            order,
-            clocks,
-            |step| footprints.hulls(order.step(step)),
-            |conflict, common| {
-                overlaps.push((conflict.later.step, clocks.chain(conflict.earlier.step)));
-                disputed.push(common);
-            },
-        );
-        // An earlier step of the chain may hide behind the latest one's extent.
-        let mut marks = Marks::new(order, clocks);
-        let mut overlaps = overlaps.into_iter().peekable();
-        for step in order.ids() {
-            while let Some((_, chain)) = overlaps.next_if(|overlap| overlap.0 == step) {
-                marks.mark(step, chain);
-            }
-            marks.pass(step);
-        }
-        (marks.marked, ByteSet::new(disputed))
+        sweep::disputes(&self.order, &self.clocks, |step| self.footprints.hulls(self.order.step(step)))
     }
 
     /// The conflicts that streams, events and edges leave unordered.
@@ -121,7 +94,7 @@ impl<'a> Detector<'a> {
 
     /// The launches whose releases and acquires [`Self::races`] needs to know.
     pub fn flag_users(&self) -> Vec<LaunchId> {
-        flags::candidates(self.footprints, &self.order, &sweep::concurrent(&self.order, &self.clocks))
+        flags::candidates(self.footprints, &self.order, &self.clocks)
     }
 
     /// Those of `conflicts` that nothing else explains. The others are counted.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::uses::{Source, Use};
 use crate::order::host::{Clocks, Order, StepId};
 use crate::trace::Class;
-use crate::trace::bytes::{ByteMap, Span};
+use crate::trace::bytes::{ByteMap, ByteSet, Span};
 
 /// One of the two uses of a [`Conflict`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,32 +28,56 @@ pub struct Conflict {
 }
 
 /// Marks steps, and with one step all the earlier ones of a chain that it does not know of.
-pub struct Marks<'a> {
+struct Marks<'a> {
     clocks: &'a Clocks,
-    pub marked: Vec<bool>,
+    marked: Vec<bool>,
     /// For each chain, the steps so far that are not marked.
     unmarked: Vec<Vec<StepId>>,
 }
 
 impl<'a> Marks<'a> {
-    pub fn new(order: &Order, clocks: &'a Clocks) -> Self {
+    fn new(order: &Order, clocks: &'a Clocks) -> Self {
         Self { clocks, marked: vec![false; order.steps.len()], unmarked: vec![Vec::new(); clocks.chains] }
     }
 
     /// Every step must be passed in turn, after its marks.
-    pub fn pass(&mut self, step: StepId) {
+    fn pass(&mut self, step: StepId) {
         if !self.clocks.is_probe(step) {
             self.unmarked[self.clocks.chain(step)].push(step);
         }
     }
 
-    pub fn mark(&mut self, step: StepId, chain: usize) {
+    fn mark(&mut self, step: StepId, chain: usize) {
         self.marked[step.0] = true;
         while let Some(earlier) = self.unmarked[chain].pop_if(|earlier| !self.clocks.precedes(*earlier, step))
         {
             self.marked[earlier.0] = true;
         }
     }
+}
+
+/// Which steps have uses that may conflict with those of unordered work, and over which bytes.
+pub fn disputes(
+    order: &Order,
+    clocks: &Clocks,
+    uses: impl FnMut(StepId) -> Vec<Use>,
+) -> (Vec<bool>, ByteSet) {
+    let mut overlaps = Vec::new();
+    let mut disputed = Vec::new();
+    sweep(order, clocks, uses, |conflict, common| {
+        overlaps.push((conflict.later.step, clocks.chain(conflict.earlier.step)));
+        disputed.push(common);
+    });
+    // An earlier step of the chain may hide behind the latest one's extent.
+    let mut marks = Marks::new(order, clocks);
+    let mut overlaps = overlaps.into_iter().peekable();
+    for step in order.ids() {
+        while let Some((_, chain)) = overlaps.next_if(|overlap| overlap.0 == step) {
+            marks.mark(step, chain);
+        }
+        marks.pass(step);
+    }
+    (marks.marked, ByteSet::new(disputed))
 }
 
 /// Which steps are unordered with any other.
