@@ -84,9 +84,6 @@ pub fn check(
         )
     })?;
     let trace = Trace::open(output)?;
-    let report = watched(
-        || analysed(&trace, options),
-        || warptrace_analysis::merge(&trace, options, follower.into_shards()),
-    )?;
+    let report = watched(|| analysed(&trace, options), || follower.finish(&trace))?;
     Ok((trace, report))
 }

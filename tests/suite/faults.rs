@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use warptrace_analysis::{Follower, Options, merge};
+use warptrace_analysis::{Follower, Options};
 use warptrace_schema::*;
 
 use crate::feed::{BASE, Feed, encode, record_feed, record_feed_followed};
@@ -112,9 +112,8 @@ fn following_a_recording_changes_nothing_in_its_report() {
             launch(feed, 4, 0);
         },
     );
-    let shards = follower.into_shards();
-    assert!(!shards.is_empty());
-    let report = merge(&Trace::open(folder.path()).unwrap(), &options, shards).unwrap();
+    assert!(options.progress.load(std::sync::atomic::Ordering::Relaxed) > 0);
+    let report = follower.finish(&Trace::open(folder.path()).unwrap()).unwrap();
     assert_eq!((report.findings[0].count, &report), (4, &analyze(folder.path(), "default").unwrap()));
 }
 

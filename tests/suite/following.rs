@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rayon::prelude::*;
-use warptrace_analysis::{Follower, Options, Report, merge};
+use warptrace_analysis::{Follower, Options, Report};
 use warptrace_schema::{Event, Finished, HostEvent, HostKind, Launch, Trace};
 use warptrace_wire::Message;
 
@@ -41,7 +41,7 @@ pub fn followed(seen: &Path, whole: &Path, options: &Options) -> (Report, BTreeS
         let unneeded = follower.follow(next);
         gone.lock().unwrap().extend(unneeded);
     }
-    let report = merge(&open(whole), options, follower.into_shards()).unwrap();
+    let report = follower.finish(&open(whole)).unwrap();
     (report, gone.lock().unwrap().clone())
 }
 
@@ -51,6 +51,8 @@ fn every_recording_gives_its_report() {
     let traces =
         files.par_iter().filter(|file| file.ends_with("manifest.json")).map(|file| file.parent().unwrap());
     let shrunk = traces.filter(|trace| {
+        let all = Options { rules: "all".parse().unwrap(), ..Options::default() };
+        assert_same(&followed(trace, trace, &all).0, &analyze(trace, "all").unwrap());
         let (report, gone) = followed(trace, trace, &Options::default());
         assert_same(&report, &analyze(trace, "default").unwrap());
         !gone.is_empty()
@@ -102,6 +104,6 @@ fn a_temporary_trace_gives_up_the_files_of_launches_that_the_host_has_waited_for
     let files = trace.parts::<Event>().unwrap().iter().filter(|file| given_up.contains(&file.number));
     assert!(files.map(|file| file.launches.unwrap()[1]).all(|last| last < AWAITED));
 
-    let report = merge(&trace, &options, follower.into_shards()).unwrap();
+    let report = follower.finish(&trace).unwrap();
     assert_eq!((report.findings[0].count, report.complete), (launches.into(), true));
 }

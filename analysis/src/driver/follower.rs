@@ -7,15 +7,15 @@
 
 use std::collections::BTreeSet;
 
-use warptrace_schema::{Event, Finished, Result, Table};
+use warptrace_schema::{Event, Finished, Result, Table, Trace};
 
 use super::host::Timeline;
-use super::shard::Shard;
+use super::shard::{Shard, merge_with};
 use super::summarise::Caches;
-use crate::Options;
 use crate::order::assumptions::HOST_THREADS_IN_ORDER;
 use crate::rules::Observations;
 use crate::trace::Program;
+use crate::{Options, Report};
 
 /// Makes shards of a recording's launches as they finish.
 pub struct Follower<'a> {
@@ -26,7 +26,7 @@ pub struct Follower<'a> {
     shards: Vec<Shard>,
     /// The files that have been given up.
     unneeded: BTreeSet<u32>,
-    /// After an error it does nothing. [`merge`](super::shard::merge) then meets that error in the finished trace.
+    /// After an error it does nothing. [`Self::finish`] then meets that error in the finished trace.
     stopped: bool,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Analyses the next launches. If their trace [asks for that](Finished::needs_room), it returns the numbers of further
-    /// files of events that [`merge`](super::shard::merge) will not read.
+    /// files of events that [`Self::finish`] will not read.
     pub fn follow(&mut self, finished: Finished) -> Vec<u32> {
         if self.stopped {
             return Vec::new();
@@ -85,8 +85,8 @@ impl<'a> Follower<'a> {
         Ok(numbers.filter(|number| !needed.contains(number) && self.unneeded.insert(*number)).collect())
     }
 
-    /// What [`merge`](super::shard::merge) takes.
-    pub fn into_shards(self) -> Vec<Shard> {
-        self.shards
+    /// Analyses the rest of the finished trace, and gives the report of all of it.
+    pub fn finish(self, trace: &Trace) -> Result<Report> {
+        merge_with(trace, self.options, self.shards, &self.caches)
     }
 }

@@ -113,6 +113,16 @@ impl Shard {
 
 /// Analyses a trace, given shards of its first launches, in order, that were made with the same rules.
 pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Report> {
+    merge_with(trace, options, shards, &Caches::default())
+}
+
+/// The same, with what the making of those shards has left.
+pub(super) fn merge_with(
+    trace: &Trace,
+    options: &Options,
+    shards: Vec<Shard>,
+    caches: &Caches,
+) -> Result<Report> {
     // A report may need none of these, but a damaged trace is never clean.
     let unread = || trace.verify::<ApiParam>().and(trace.verify::<Frame>()).and(trace.verify::<SourceLine>());
     let (program, unread) =
@@ -128,7 +138,7 @@ pub fn merge(trace: &Trace, options: &Options, shards: Vec<Shard>) -> Result<Rep
     }
     let (timeline, rest) = rayon::join(
         || host::Timeline::load(&program),
-        || summarise::run(&program, options, &Caches::default(), summaries.ids().end..u32::MAX),
+        || summarise::run(&program, options, caches, summaries.ids().end..u32::MAX),
     );
     let timeline = timeline?;
     let (rest, found) = rest?;

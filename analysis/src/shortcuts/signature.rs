@@ -61,9 +61,9 @@ pub fn depends_on_timing(kind: Kind) -> bool {
 pub fn seed(program: &Program, geometry: Geometry) -> u64 {
     let launch = geometry.launch;
     // While a program runs, more may become known of a kernel.
-    let features = program.kernel_of(launch).features;
+    let kernel = program.kernel_of(launch);
     let shape = u64::from(geometry.blocks) << 32 | volume(launch.block());
-    mix(FxBuildHasher.hash_one((launch.kernel, features)), shape)
+    mix(FxBuildHasher.hash_one((kernel.id, kernel.features)), shape)
 }
 
 /// Hashes the fields that count, of some consecutive rows.
