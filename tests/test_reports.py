@@ -96,11 +96,11 @@ def test_every_finding_is_drawn_with_its_main_place_marked_and_no_boxes_overlap(
     drawn = "all => all.map(it => [!!it.querySelector('svg circle.main'), !!it.querySelector('.pair')])"
     for case in FAULTY:
         findings, page = warptrace.report("analyze", case, "--rules", "all")["findings"], show(case, "--rules", "all")
-        # A block's exit, an access by the CPU and the change of a tensor map are no second box.
+        # A block's exit, and the change of a tensor map or of an upload's source, are no second box.
         pairs = [
             finding["family"] in ("race", "async", "host")
             and finding["rule"] not in ("exit-before-store-completes", "stale-tensor-map")
-            and not finding["message"].startswith("the CPU")
+            and not finding["message"].startswith("the CPU overwrites the source")
             for finding in findings
         ]
         assert page.locator(".finding").evaluate_all(drawn) == [[True, pair] for pair in pairs], case

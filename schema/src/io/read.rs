@@ -175,6 +175,11 @@ impl Trace {
         found.ok().map(|at| self.open_file(T::NAME, &parts[at])).transpose()
     }
 
+    /// Checks the file of a table that serves a file of events, without decoding its rows.
+    pub fn verify_beside<T: Table>(&self, events: &PartInfo) -> Result<()> {
+        self.beside::<T>(events).map(drop)
+    }
+
     /// Replaces `rows` with those that serve a file of events.
     pub fn read_beside<T: Table>(&self, events: &PartInfo, rows: &mut Vec<T>) -> Result<()> {
         rows.clear();
