@@ -216,3 +216,23 @@ proptest! {
         prop_assert_eq!((racing_lines(&after), after.complete), (racing_lines(&before), true));
     }
 }
+
+/// Random programs seldom have this shape.
+#[test]
+fn a_store_behind_a_strong_read_agrees_with_the_reference() {
+    let (peer, flag) = (T0.of_block(1), GLOBAL + 0x4000);
+    for is_read in [false, true] {
+        let released =
+            Builder::new(2, WARPS).store(T0, GLOBAL).fence(W0, GPU_SCOPE).atomic(T0, flag, GPU_SCOPE);
+        let mut trace = released.atomic(peer, flag, GPU_SCOPE).tick(peer);
+        if is_read {
+            trace = trace.load(peer, GLOBAL).but(|row| row.flags = GPU_SCOPE);
+        }
+        let trace = trace.store(peer, GLOBAL).finished();
+        let expected = expected_lines(&trace);
+        assert_eq!(
+            (racing_lines(&trace.report(RACES, usize::MAX)), expected.is_empty()),
+            (expected, is_read)
+        );
+    }
+}

@@ -43,6 +43,8 @@ struct Access {
     /// It begins after these nodes: after each, or after any one.
     begins: Vec<Node>,
     begins_after_each: bool,
+    /// For a store to bytes that were read strongly before it: the releases that it has seen and not acquired.
+    follows_writes_before: Vec<Node>,
     /// For an asynchronous access: the nodes at which it is known to be over.
     ends: Vec<Node>,
 }
@@ -172,11 +174,22 @@ impl Graph {
             |&begin: &Node| next_node.into_iter().chain(&first.ends).any(|&end| self.reaches(end, begin));
         let same_thread = first.own.zip(second.own).is_some_and(|(a, b)| a.0 == b.0);
         same_thread
+            || (first.writes && second.follows_writes_before.iter().any(is_before))
             || if second.begins_after_each {
                 second.begins.iter().all(is_before)
             } else {
                 second.begins.iter().any(is_before)
             }
+    }
+
+    /// Whether a thread, at this node, comes after a strong read of an address of global memory.
+    fn has_read(&self, thread: Thread, node: Node, address: u64) -> bool {
+        let touches = self.chunks.get(&(None, address / 16)).into_iter().flatten();
+        let mut reads = touches
+            .filter(|(_, bytes)| bytes >> (address % 16) & 1 == 1)
+            .map(|touch| &self.accesses[touch.0]);
+        let here = Access { own: Some((thread, 0)), begins: vec![node], ..Access::default() };
+        reads.any(|read| !read.writes && read.scope >= Some(Scope::Gpu) && self.happens_before(read, &here))
     }
 
     /// Notes a parity, and returns the phases of the barrier.
@@ -332,18 +345,17 @@ impl Recording<'_> {
                     );
                     let (own, last) = (Some((thread, nodes.len())), nodes[nodes.len() - 1]);
                     // A strong read needs no acquire, and so begins after whatever it has seen.
-                    let seen = graph
-                        .unacquired
-                        .iter()
-                        .filter(|(_, read)| scope.is_some() && graph.reaches(*read, last))
-                        .map(|read| read.0);
+                    let seen = graph.unacquired.iter().filter(|(_, read)| graph.reaches(*read, last));
+                    let seen = |counts: bool| seen.clone().map(|read| read.0).filter(move |_| counts);
+                    let overwrites_read = is_global && writes && graph.has_read(thread, last, address);
                     let access = Access {
                         writes,
                         scope,
                         volatile: self.code.is_volatile(self.offsets[&row.site]),
                         digest,
                         own,
-                        begins: seen.chain([last]).collect(),
+                        begins: seen(scope.is_some()).chain([last]).collect(),
+                        follows_writes_before: seen(overwrites_read).collect(),
                         ..described()
                     };
                     graph.access(
