@@ -91,7 +91,7 @@ impl Recording<'_> {
             let (launches, kernels, sites) = Default::default();
             let files =
                 follower(Finished { trace: snapshot.trace(), launches, kernels, sites, needs_room: true });
-            room.freed += files.into_iter().map(|number| self.trace.empty_events(number)).sum::<u64>();
+            room.freed += self.trace.delete_events(|number| files.binary_search(&number).is_ok());
         }
         room.next = start + start.elapsed() * TIME_SHARES;
     }

@@ -35,7 +35,7 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// End the trace when it has this many bytes. The program goes on.
     pub max_size: Option<u64>,
-    /// For a trace that only its follower will read: the size in bytes to keep it near, by emptying the files of events
+    /// For a trace that only its follower will read: the size in bytes to keep it near, by deleting the files of events
     /// that the follower is done with.
     pub temporary_size: Option<u64>,
     /// The size of each ring in KiB: a power of two.
@@ -91,5 +91,5 @@ pub struct Progress {
 }
 
 /// Is given launches as they finish, in order, while the program runs. It is not given the last ones. It returns the
-/// numbers of files that it is done with, when it is [asked](Finished::needs_room).
+/// numbers of files that it is done with, in order, when it is [asked](Finished::needs_room).
 pub type Follower<'a> = &'a mut (dyn FnMut(Finished) -> Vec<u32> + Send);

@@ -72,7 +72,7 @@ impl Recording<'_> {
         let mut given_up = 1;
         loop {
             let end = self.files.end();
-            trace.cut_events(end);
+            trace.delete_events(|number| number >= end);
             let code =
                 || trace.write_table(&sites).and(trace.write_table(&frames)).and(trace.write_table(&lines));
             let ((host, kernels), code) =
@@ -84,7 +84,8 @@ impl Recording<'_> {
             }
             given_up *= 2;
             // The last save may list those events, and is of no use without them.
-            trace.cut_events(self.files.end());
+            let end = self.files.end();
+            trace.delete_events(|number| number >= end);
             drop(self.save());
         }
     }

@@ -64,11 +64,6 @@ fn every_recording_gives_its_report() {
 fn a_temporary_trace_gives_up_the_files_of_launches_that_the_host_has_waited_for() {
     const AWAITED: u32 = 3;
     let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
-    let emptied = || {
-        let sizes =
-            files_of(&folder.path().join("events")).into_iter().map(|file| file.metadata().unwrap().len());
-        sizes.filter(|&size| size == 0).count()
-    };
     let given_up = Mutex::new(Vec::new());
     let mut follower = Follower::new(&options);
     let mut follow = |finished| {
@@ -100,10 +95,12 @@ fn a_temporary_trace_gives_up_the_files_of_launches_that_the_host_has_waited_for
         },
     );
     let (trace, given_up) = (Trace::open(folder.path()).unwrap(), given_up.into_inner().unwrap());
-    assert_eq!(emptied(), given_up.len());
-    let files = trace.parts::<Event>().unwrap().iter().filter(|file| given_up.contains(&file.number));
-    assert!(files.map(|file| file.launches.unwrap()[1]).all(|last| last < AWAITED));
+    let kept = trace.parts::<Event>().unwrap();
+    assert_eq!(files_of(&folder.path().join("events")).len(), kept.len());
+    assert!(kept.iter().all(|file| !given_up.contains(&file.number)));
+    assert!(kept[0].launches.unwrap()[0] <= AWAITED, "the first launch that nobody waited for stays");
 
     let report = follower.finish(&trace).unwrap();
     assert_eq!((report.findings[0].count, report.complete), (launches.into(), true));
+    assert_eq!(report.coverage.events, u64::from(launches * (TURNS + 6)));
 }

@@ -51,7 +51,7 @@ pub struct Summary {
     pub events: u64,
     /// The numbers of the files that hold its events.
     pub files: Vec<u32>,
-    /// Whether those may have been emptied. None is listed then.
+    /// Whether those may have been deleted. None is listed then.
     pub is_forgotten: bool,
 }
 

@@ -24,8 +24,6 @@ pub struct Follower<'a> {
     caches: Caches,
     /// Of all the launches so far. Those up to the last trial have one.
     shards: Vec<Shard>,
-    /// The files that have been given up.
-    unneeded: BTreeSet<u32>,
     /// After an error it does nothing. [`Self::finish`] then meets that error in the finished trace.
     stopped: bool,
 }
@@ -33,17 +31,10 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     /// One that has seen no launch.
     pub fn new(options: &'a Options) -> Self {
-        Self {
-            options,
-            program: None,
-            caches: Caches::default(),
-            shards: Vec::new(),
-            unneeded: BTreeSet::new(),
-            stopped: false,
-        }
+        Self { options, program: None, caches: Caches::default(), shards: Vec::new(), stopped: false }
     }
 
-    /// Analyses the next launches. If their trace [asks for that](Finished::needs_room), it returns the numbers of further
+    /// Analyses the next launches. If their trace [asks for that](Finished::needs_room), it returns the numbers of the
     /// files of events that [`Self::finish`] will not read.
     pub fn follow(&mut self, finished: Finished) -> Vec<u32> {
         if self.stopped {
@@ -82,7 +73,7 @@ impl<'a> Follower<'a> {
         let files = program.trace.manifest().parts(Event::NAME).iter();
         let followed = files.filter(|file| file.launches.is_some_and(|[_, last]| last < end));
         let numbers = followed.map(|file| file.number);
-        Ok(numbers.filter(|number| !needed.contains(number) && self.unneeded.insert(*number)).collect())
+        Ok(numbers.filter(|number| !needed.contains(number)).collect())
     }
 
     /// Analyses the rest of the finished trace, and gives the report of all of it.

@@ -39,7 +39,7 @@ pub fn assemble(
         coverage: Coverage {
             launches: recorded,
             filtered_launches: program.launches.len() as u64 - recorded,
-            events: program.trace.manifest().rows("events"),
+            events: summaries.launches.iter().map(|summary| summary.events).sum(),
             async_operations: observations.async_operations,
             barrier_phases: observations.barrier_phases,
             omissions: gaps.omissions,

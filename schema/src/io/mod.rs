@@ -90,7 +90,7 @@ pub struct Finished {
     pub kernels: Vec<Kernel>,
     /// At least those that no earlier batch had.
     pub sites: Vec<Site>,
-    /// Whether the recorder asks which files of events it may empty. The host's tables can then be read too.
+    /// Whether the recorder asks which files of events it may delete. The host's tables can then be read too.
     pub needs_room: bool,
 }
 

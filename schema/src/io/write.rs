@@ -16,8 +16,6 @@ use crate::{Event, FORMAT, Manifest, PartInfo, Pattern, Provenance, TensorBox};
 
 /// The files that only a snapshot lists are numbered from here.
 const FIRST_DRAFT: u32 = 1 << 31;
-/// The tables whose files of one number belong together.
-const OF_EVENTS: [&str; 3] = [Event::NAME, Pattern::NAME, TensorBox::NAME];
 
 /// A trace that is being written. It opens once it is finished, or a [`Snapshot`] of it is published.
 pub struct TraceWriter {
@@ -73,24 +71,18 @@ impl TraceWriter {
         })
     }
 
-    /// Deletes the files of events from number `first` on.
-    pub fn cut_events(&self, first: u32) {
+    /// Deletes the files of events with these numbers, with their patterns and boxes, and returns how many bytes they had.
+    pub fn delete_events(&self, is_chosen: impl Fn(u32) -> bool) -> u64 {
+        let mut paths = Vec::new();
         for (table, parts) in self.tables.lock().unwrap().iter_mut().filter(|entry| is_of_events(entry.0)) {
-            parts
-                .extract_if(.., |part| part.number >= first)
-                .for_each(|part| self.delete(table, part.number));
+            let chosen = parts.extract_if(.., |part| is_chosen(part.number));
+            paths.extend(chosen.map(|part| part_path(&self.root, table, part.number)));
         }
-    }
-
-    /// Frees the room of one file of events, with its patterns and boxes, and returns how many bytes that was. The manifest
-    /// still lists them, so this is only for a trace that will not be kept.
-    pub fn empty_events(&self, number: u32) -> u64 {
-        let empty = |table| -> io::Result<u64> {
-            let file = File::options().write(true).open(part_path(&self.root, table, number))?;
-            let bytes = file.metadata()?.len();
-            file.set_len(0).map(|()| bytes)
+        let delete = |path: &PathBuf| {
+            let bytes = path.metadata().ok()?.len();
+            fs::remove_file(path).ok().map(|()| bytes)
         };
-        OF_EVENTS.into_iter().filter_map(|table| empty(table).ok()).sum()
+        paths.iter().filter_map(delete).sum()
     }
 
     fn delete(&self, table: &str, number: u32) {
@@ -143,7 +135,7 @@ impl Write for Summed {
 }
 
 fn is_of_events(table: &str) -> bool {
-    OF_EVENTS.contains(&table)
+    [Event::NAME, Pattern::NAME, TensorBox::NAME].contains(&table)
 }
 
 /// A trace as it stands while it is being written.
