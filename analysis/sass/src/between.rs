@@ -4,7 +4,7 @@
 //! a row of its own. The list errs towards too many steps and too few certain ones: an instruction counts as
 //! making a row only where that is sure, and branch conditions are not evaluated.
 
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::instruction::{Condition, Instruction};
 use crate::{Code, Op, offset_of};
@@ -122,7 +122,7 @@ impl Paths {
         };
 
         let mut postorder = Vec::new();
-        let mut seen = HashSet::from([start]);
+        let mut seen = FxHashSet::from_iter([start]);
         let mut stack = vec![(start, next(start).iter())];
         while let Some((at, rest)) = stack.last_mut() {
             match rest.next_back() {
@@ -135,7 +135,7 @@ impl Paths {
             }
         }
 
-        let mut useful = HashSet::new();
+        let mut useful = FxHashSet::default();
         let mut pending = vec![to];
         while let Some(at) = pending.pop() {
             let before = flow.predecessors(at).iter().copied();
@@ -147,7 +147,7 @@ impl Paths {
 
         let order: Vec<usize> =
             postorder.into_iter().rev().filter(|at| *at == start || useful.contains(at)).collect();
-        let nodes: HashMap<usize, usize> = order.iter().enumerate().map(|(node, &at)| (at, node)).collect();
+        let nodes: FxHashMap<usize, usize> = order.iter().enumerate().map(|(node, &at)| (at, node)).collect();
         let last = order.len();
         let (mut successors, mut predecessors) = (vec![Vec::new(); last + 1], vec![Vec::new(); last + 1]);
         for (node, &at) in order.iter().enumerate() {

@@ -1,7 +1,8 @@
 //! The value of an operand for one thread of one launch.
 
-use std::collections::HashMap;
 use std::sync::RwLock;
+
+use rustc_hash::FxHashMap;
 
 use crate::bits::Bits;
 use crate::inputs::{Env, Input};
@@ -19,7 +20,7 @@ pub struct Expr {
     /// Whether a lane hands a value to its warp.
     shares: bool,
     /// The values so far, by their inputs.
-    known: RwLock<HashMap<Vec<Option<u32>>, Option<u32>>>,
+    known: RwLock<FxHashMap<Vec<Option<u32>>, Option<u32>>>,
 }
 
 impl Expr {

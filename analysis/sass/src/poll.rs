@@ -5,7 +5,9 @@
 //! A spin that also stores, or that is longer than `MAX_LOOP`, is missed. A load that is wrongly taken for a
 //! poll hides a race and reports none.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::instruction::{File, Instruction, Register};
 use crate::slice::Slice;
@@ -55,8 +57,8 @@ impl Code {
     pub fn polls(&self, offset: u32) -> bool {
         let Some(at) = self.index(offset).filter(|&at| self.instruction(at).is_load()) else { return false };
         let paths = self.quiet_paths(at);
-        self.spins(at, &paths)
-            || paths.keys().any(|&other| other != at && self.is_first_trip(&path(&paths, at, other), other))
+        let mut others = paths.keys().filter(|&&other| other != at && self.instruction(other).is_load());
+        self.spins(at, &paths) || others.any(|&other| self.is_first_trip(&path(&paths, at, other), other))
     }
 
     /// Whether the load at `offset` gives a compare-and-swap the value to expect. That is how the compiler and
@@ -70,7 +72,7 @@ impl Code {
         let paths = self.quiet_paths(at);
         paths.keys().chain([&at]).any(|&last| {
             self.flow().successors(last).iter().filter(|next| is_exchange(next)).any(|&exchange| {
-                let mut loaded: HashSet<Register> = self.writes(at).registers().collect();
+                let mut loaded: FxHashSet<Register> = self.writes(at).registers().collect();
                 let way =
                     if last == at { Vec::new() } else { [&path(&paths, at, last)[1..], &[last]].concat() };
                 way.into_iter().for_each(|step| self.propagate(step, &mut loaded, false));
@@ -83,8 +85,8 @@ impl Code {
 
     /// For each instruction near `start` that can be reached without progress, the one before it on the
     /// shortest way there.
-    fn quiet_paths(&self, start: usize) -> HashMap<usize, usize> {
-        let mut before = HashMap::new();
+    fn quiet_paths(&self, start: usize) -> FxHashMap<usize, usize> {
+        let mut before = FxHashMap::default();
         let mut pending = VecDeque::from([start]);
         while let Some(at) = pending.pop_front().filter(|_| before.len() < 2 * MAX_LOOP) {
             for &next in self.flow().successors(at) {
@@ -100,7 +102,7 @@ impl Code {
         before
     }
 
-    fn spins(&self, load: usize, paths: &HashMap<usize, usize>) -> bool {
+    fn spins(&self, load: usize, paths: &FxHashMap<usize, usize>) -> bool {
         if !paths.contains_key(&load) {
             return false;
         }
@@ -121,7 +123,7 @@ impl Code {
     fn is_first_trip(&self, way: &[usize], load: usize) -> bool {
         let (first, second) = (self.instruction(way[0]), self.instruction(load));
         let shape = |load: Instruction| (load.operation(), load.field(40, 24), load.field(73, 3));
-        if !second.is_load() || shape(first) != shape(second) || self.decided_branches(way).is_empty() {
+        if shape(first) != shape(second) || self.decided_branches(way).is_empty() {
             return false;
         }
         let kept = |register: &Register| !way.iter().any(|&at| self.writes(at).contains(*register));
@@ -139,9 +141,9 @@ impl Code {
             return false;
         }
         let written = |at: usize| self.writes(at).registers();
-        let on_side_paths: HashSet<Register> =
+        let on_side_paths: FxHashSet<Register> =
             body.filter(|at| !cycle.contains(at)).flat_map(written).collect();
-        let mut varying: HashSet<Register> = cycle.iter().copied().flat_map(written).collect();
+        let mut varying: FxHashSet<Register> = cycle.iter().copied().flat_map(written).collect();
         // Twice round, for the values that are computed before the load and used after it.
         for &at in cycle.iter().chain(cycle) {
             varying.extend(&on_side_paths);
@@ -153,7 +155,7 @@ impl Code {
 
     /// The branches and exits on `way` whose condition comes from the load that starts it.
     fn decided_branches(&self, way: &[usize]) -> Vec<usize> {
-        let mut loaded: HashSet<Register> = self.writes(way[0]).registers().collect();
+        let mut loaded: FxHashSet<Register> = self.writes(way[0]).registers().collect();
         let mut branches = Vec::new();
         for &at in &way[1..] {
             let instruction = self.instruction(at);
@@ -168,7 +170,7 @@ impl Code {
 
     /// Marks the results of the instruction at `at` if they come from a marked register, and clears them if
     /// not. `opaque` says which to do when its inputs are not known.
-    fn propagate(&self, at: usize, marked: &mut HashSet<Register>, opaque: bool) {
+    fn propagate(&self, at: usize, marked: &mut FxHashSet<Register>, opaque: bool) {
         let instruction = self.instruction(at);
         let guard = instruction.guard();
         let derived = guard.register.is_some_and(|guard| marked.contains(&guard))
@@ -184,7 +186,7 @@ impl Code {
 }
 
 /// The instructions from `start` up to but not including `end`.
-fn path(before: &HashMap<usize, usize>, start: usize, end: usize) -> Vec<usize> {
+fn path(before: &FxHashMap<usize, usize>, start: usize, end: usize) -> Vec<usize> {
     let back = |at: &usize| before.get(at).copied().filter(|_| *at != start);
     let mut path: Vec<usize> = std::iter::successors(before.get(&end).copied(), back).collect();
     path.reverse();

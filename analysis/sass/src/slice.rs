@@ -4,7 +4,9 @@
 //! what lies beyond it is unknown. So is everything in a function that jumps through a register, because such
 //! a jump might land between any definition and its use.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
 
 use crate::Code;
 use crate::bits::Binary;
@@ -34,8 +36,8 @@ struct Join {
 pub struct Slice<'a> {
     pub code: &'a Code,
     pub graph: Graph,
-    after: HashMap<(Definition, Register), Id>,
-    at_join: HashMap<(usize, Register), Id>,
+    after: FxHashMap<(Definition, Register), Id>,
+    at_join: FxHashMap<(usize, Register), Id>,
     joins: VecDeque<Join>,
     /// For each node of the control-flow graph, the last search that visited it.
     visited: Vec<u32>,
@@ -49,8 +51,8 @@ impl<'a> Slice<'a> {
         Slice {
             code,
             graph: Graph::default(),
-            after: HashMap::new(),
-            at_join: HashMap::new(),
+            after: FxHashMap::default(),
+            at_join: FxHashMap::default(),
             joins: VecDeque::new(),
             visited: vec![0; code.flow().nodes()],
             searches: 0,

@@ -3,7 +3,7 @@
 //! Where the operands of an instruction are not known, it is taken to use more registers than it does. A value that
 //! reaches a call or a return, or that lives for too long, may go anywhere.
 
-use std::collections::HashSet;
+use rustc_hash::FxHashSet;
 
 use crate::Code;
 use crate::instruction::{File, Instruction, Register};
@@ -106,7 +106,7 @@ impl Code {
     /// The instructions that may use what the one at `at` leaves in `register`. Nothing if `steps` run out.
     pub(crate) fn users(&self, at: usize, register: Register, steps: &mut usize) -> Option<Vec<usize>> {
         let mut users = Vec::new();
-        let mut visited = HashSet::new();
+        let mut visited = FxHashSet::default();
         let mut pending = self.flow().successors(at).to_vec();
         while let Some(at) = pending.pop() {
             *steps += 1;
@@ -132,7 +132,7 @@ impl Code {
         const ANYWHERE: Destinations = Destinations { compared: true, kept: true, elsewhere: true };
         let mut destinations = Destinations::default();
         let mut steps = 0;
-        let mut followed = HashSet::new();
+        let mut followed = FxHashSet::default();
         let mut pending = Vec::from_iter(self.index(offset));
         while let Some(at) = pending.pop() {
             for register in self.results(at) {

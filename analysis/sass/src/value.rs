@@ -4,7 +4,7 @@
 //! `Merge` nodes. Evaluation finds for each node the bits that are the same every time it is computed, so a
 //! value that changes in a loop, comes from memory or needs a missing input is unknown, never wrong.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::bits::{Binary, Bits};
 use crate::inputs::Input;
@@ -36,7 +36,7 @@ pub enum Node {
 #[derive(Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
-    shared: HashMap<Node, Id>,
+    shared: FxHashMap<Node, Id>,
 }
 
 impl Graph {
@@ -127,7 +127,7 @@ impl Graph {
             Node::Binary(Binary::Xor, inner, one) if self.as_constant(one) == Some(1) => (inner, 0),
             _ => (predicate, 1),
         };
-        let mut changed = HashMap::from([(known, self.constant(value))]);
+        let mut changed = FxHashMap::from_iter([(known, self.constant(value))]);
         for id in (known.0 + 1..=root.0).map(Id) {
             let new = |id: Id| changed.get(&id).copied().unwrap_or(id);
             let simpler = match self.nodes[id.0] {
