@@ -67,3 +67,13 @@ fn every_rule_has_a_page_with_both_examples_and_a_line_in_the_manual() {
         assert!(manual.contains(&format!("| `{}` | {}", rule.name, rule.summary())), "{}", rule.name);
     }
 }
+
+/// Reports print only the first line of a page.
+#[test]
+fn every_summary_is_a_whole_sentence() {
+    let assumptions = Assumption::all().map(|assumption| assumption.summary());
+    let kinds = UncheckedKind::all().map(|kind| kind.summary());
+    for summary in assumptions.chain(kinds).chain(Rule::all().map(|rule| rule.summary())) {
+        assert!(summary.ends_with('.'), "{summary}");
+    }
+}

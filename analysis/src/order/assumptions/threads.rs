@@ -76,8 +76,7 @@ assumptions! {
     /// low a count is found between clusters, if the code shows the count and the launch only adds to the counter.
     READS_SEE_EARLIER_RELEASES = "reads-see-earlier-releases",
 
-    /// Within a cluster a flag needs no acquire after it is read. Between clusters a strong access needs none, nor
-    /// does a store to the bytes that it has read.
+    /// A flag needs no acquire within a cluster. Between clusters a strong access needs none, nor a store to what one has read.
     ///
     /// Needed by: acquires at block scope, which leave nothing in the machine code, and `volatile` or `__ldcg` reads
     /// after a flag, as where the last block to arrive adds its part to another's.
