@@ -74,8 +74,9 @@ impl Recording<'_> {
             let _waited_for = Waiting::begin(&self.lead, room.lead(written));
             pool.install(|| {
                 let (sites, kernels) = self.code.news(&mut told);
-                let trace = self.trace.snapshot(self.provenance(Ending::Unknown), end).trace();
-                follower(Finished { trace, launches, kernels, sites, needs_room: false });
+                let snapshot = self.trace.snapshot(self.provenance(Ending::Unknown), end);
+                snapshot
+                    .read(|trace| follower(Finished { trace, launches, kernels, sites, needs_room: false }));
                 if room.is_due(written) {
                     self.make_room(follower, end, &mut room);
                     room.asked_at = written;
@@ -89,8 +90,8 @@ impl Recording<'_> {
         // If the host's tables cannot be written, the disk is full, and the encoders will say so.
         if let Ok(snapshot) = self.snapshot_with_host(end) {
             let (launches, kernels, sites) = Default::default();
-            let files =
-                follower(Finished { trace: snapshot.trace(), launches, kernels, sites, needs_room: true });
+            let files = snapshot
+                .read(|trace| follower(Finished { trace, launches, kernels, sites, needs_room: true }));
             room.freed += self.trace.delete_events(|number| files.binary_search(&number).is_ok());
         }
         room.next = start + start.elapsed() * TIME_SHARES;

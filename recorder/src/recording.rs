@@ -39,7 +39,6 @@ pub struct Recording<'a> {
     /// Memory for the next spans.
     pub spare_pieces: Mutex<Vec<Vec<Piece>>>,
     pub lead: Lead,
-    /// The bytes of the files that the trace will keep.
     size: AtomicU64,
     gaps: Mutex<BTreeMap<(GapKind, String), u64>>,
     /// Rings made while the program starts, since touching their pages takes a while.

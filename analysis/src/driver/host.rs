@@ -15,7 +15,7 @@ use crate::order::host::order;
 use crate::rules::host::overruns::Suspect;
 use crate::rules::host::{api, initial, memory, overruns, races, uploads};
 use crate::rules::{
-    Observations, Rule, RuleSet, api_error, free_while_in_use, leak, out_of_bounds, stream_race, tensor_maps,
+    Observations, Rule, api_error, free_while_in_use, leak, out_of_bounds, stream_race, tensor_maps,
     uninitialised_global_read, use_after_free,
 };
 use crate::trace::Program;
@@ -66,7 +66,9 @@ impl Timeline {
         let repeated = &mut Observations::default();
         let detectors = self.detectors(&footprints, options, repeated);
         let mut open = Questions::default();
-        ask_of_streams(&footprints, &options.rules, &detectors, &mut open);
+        if options.rules.contains(&uninitialised_global_read::RULE) {
+            initial::ask(&footprints, &mut open);
+        }
         let mut settled = BTreeSet::from_iter(detectors.iter().flat_map(Detector::settled_launches));
         settled.retain(|launch| !open.0.contains_key(launch) && !summaries.of(*launch).is_forgotten);
 
@@ -126,7 +128,7 @@ impl Timeline {
         let Self { tables, calls, lifetimes } = self;
         let Options { rules, assumptions, .. } = options;
         let wants = |any: &[&Rule]| any.iter().any(|rule| rules.contains(rule));
-        let wants_races = wants_races(rules);
+        let wants_races = wants(&[&stream_race::RULE, &free_while_in_use::RULE]);
         let wants_unwritten = wants(&[&uninitialised_global_read::RULE]);
         let footprints = Footprints::new(program, tables, lifetimes, summaries);
         let mut detectors = Vec::new();
@@ -141,7 +143,12 @@ impl Timeline {
         }
         let suspects = self.ask_of_bounds(&footprints, options, &mut questions, observations);
         questions.0.retain(|&launch, _| !summaries.of(launch).is_forgotten);
-        ask_of_streams(&footprints, rules, &detectors, &mut questions);
+        if wants_races {
+            detectors.iter().for_each(|detector| detector.ask(&mut questions));
+        }
+        if wants_unwritten {
+            initial::ask(&footprints, &mut questions);
+        }
         for &launch in questions.0.keys().filter(|&&launch| summaries.of(launch).is_forgotten) {
             observations.caveats.unchecked(&EVENTS_NOT_KEPT, launch, 1);
         }
@@ -173,25 +180,6 @@ impl Timeline {
             api::check(tables, &calls.failures, assumptions, observations);
         }
         Ok(())
-    }
-}
-
-fn wants_races(rules: &RuleSet) -> bool {
-    rules.contains(&stream_race::RULE) || rules.contains(&free_while_in_use::RULE)
-}
-
-/// Asks for the bytes that the checks between launches compare.
-fn ask_of_streams(
-    footprints: &Footprints,
-    rules: &RuleSet,
-    detectors: &[Detector],
-    questions: &mut Questions,
-) {
-    if wants_races(rules) {
-        detectors.iter().for_each(|detector| detector.ask(questions));
-    }
-    if rules.contains(&uninitialised_global_read::RULE) {
-        initial::ask(footprints, questions);
     }
 }
 

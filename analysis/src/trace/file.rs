@@ -186,7 +186,7 @@ impl File {
             self.check_columns(program, checked).map_err(bad)?;
             self.check_places(program, launches, checked, &mut cursor).map_err(bad)?;
             if !more {
-                // No row may name a box, but a damaged trace is never clean.
+                // The boxes were not needed, but a damaged trace is never clean.
                 if self.boxes.is_empty() {
                     program.trace.verify_beside::<TensorBox>(info)?;
                 }

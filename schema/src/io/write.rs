@@ -147,9 +147,9 @@ pub struct Snapshot<'a> {
 }
 
 impl Snapshot<'_> {
-    /// For reading the tables that have files. Those of rows that were added last only as long as the snapshot.
-    pub fn trace(&self) -> Trace {
-        Trace::new(self.writer.root.clone(), self.manifest.clone())
+    /// Gives `read` the tables that have files. The rows that were added can be read only until it returns.
+    pub fn read<T>(mut self, read: impl FnOnce(Trace) -> T) -> T {
+        read(Trace::new(self.writer.root.clone(), std::mem::take(&mut self.manifest)))
     }
 
     /// Adds rows that are in no file yet.
