@@ -25,7 +25,7 @@ WORKLOADS = Path(__file__).resolve().parent / "workloads"
 MODELS_PY = WORKLOADS.parent.parent / "tests/programs/pytorch/models.py"
 KERNELS = ["transpose", "reduce", "sgemm", "pipelined", "histogram", "gather", "launches"]
 FRAMEWORKS = ["cublas", "attention", "sort", "triton_matmul", "train"]
-MODELS = ["llama", "resnet", "compiled"]
+MODELS = ["llama", "resnet", "compiled", "experts", "generate"]
 EVERYTHING = ["empty", *KERNELS, *FRAMEWORKS, "solver", "llama:2", "resnet:2", "llama:20"]
 NVCC = ["nvcc", "-std=c++17", "-O3", "-lineinfo", "-gencode", "arch=compute_90a,code=sm_90a"]
 # The peers take long enough for one run to be steady.
