@@ -1,5 +1,6 @@
 //! The rows of API calls.
 
+use rustc_hash::FxHashMap;
 use warptrace_schema::{ApiCall, ApiParam};
 use warptrace_wire::Message;
 
@@ -15,7 +16,7 @@ pub type Origin = (u64, u64, u32);
 const NOT_READY: u32 = 600;
 
 /// Whether a finding may have to name the place from which this call was made.
-fn submits_work(name: &str) -> bool {
+fn submits_work(name: &str, known: &mut FxHashMap<String, bool>) -> bool {
     const WORDS: [&str; 18] = [
         "Launch",
         "Memcpy",
@@ -36,7 +37,11 @@ fn submits_work(name: &str) -> bool {
         "Node",
         "Synchronize",
     ];
-    WORDS.iter().any(|word| name.contains(word))
+    // The search takes longer than the calls that frameworks make most, such as `cudaGetDevice`.
+    if let Some(&answer) = known.get(name) {
+        return answer;
+    }
+    *known.entry(name.into()).or_insert(WORDS.iter().any(|word| name.contains(word)))
 }
 
 impl Library {
@@ -46,9 +51,11 @@ impl Library {
 
     pub fn enter(&self, thread: &mut Thread, call: Call) {
         self.run_errands(thread);
+        let name = plain_name(call.name);
         if thread.calls.is_empty() {
-            self.find_pytorch(thread, plain_name(call.name));
-            thread.stack = if submits_work(call.name) { self.stack(&mut thread.recent) } else { 0 };
+            self.find_pytorch(thread, name);
+            let needs_stack = submits_work(call.name, &mut thread.submitting_calls);
+            thread.stack = if needs_stack { self.stack(&mut thread.recent) } else { 0 };
         }
         let seq = self.channel.next_seq();
         self.channel.send(&Message::Enter(ApiCall {
@@ -65,20 +72,21 @@ impl Library {
         thread.copies = 0;
         thread.saw_event = false;
         if call.is_driver {
-            self.check_sources(thread, plain_name(call.name), false);
+            self.check_sources(thread, name, false);
         }
     }
 
     pub fn exit(&self, thread: &mut Thread, call: Call, result: u32) {
         // The call within which the library was loaded has an exit but no entry.
-        let entered = thread.calls.iter().rposition(|open| open.name == plain_name(call.name));
+        let name = plain_name(call.name);
+        let entered = thread.calls.iter().rposition(|open| open.name == name);
         let Some(depth) = entered else { return };
         let call_seq = thread.calls[depth].seq;
         if call.is_driver {
             self.graph_end(thread);
-            self.check_sources(thread, plain_name(call.name), true);
+            self.check_sources(thread, name, true);
             if result == 0 {
-                crate::signatures::describe(plain_name(call.name), call.fields, |name, index, value| {
+                crate::signatures::describe(name, call.fields, |name, index, value| {
                     let param = ApiParam { process: 0, call: call_seq, name: name.into(), index, value };
                     self.channel.send(&Message::Param(param));
                 });

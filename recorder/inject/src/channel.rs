@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use serde::de::DeserializeOwned;
 use warptrace_schema::{Gap, GapKind};
-use warptrace_wire::log::Log;
+use warptrace_wire::log::{Log, Writer};
 use warptrace_wire::{Message, Shared, Welcome, socket};
 
 pub struct Channel {
@@ -18,7 +18,8 @@ pub struct Channel {
     socket: UnixStream,
     /// Held from a question to its answer.
     asking: Mutex<()>,
-    log: Mutex<(Log, Vec<u8>)>,
+    log: Log,
+    writer: Mutex<Writer>,
     ended: AtomicBool,
     seq: AtomicU64,
     start: Instant,
@@ -33,7 +34,8 @@ impl Channel {
             welcome,
             socket,
             asking: Mutex::new(()),
-            log: Mutex::new((log, Vec::new())),
+            log,
+            writer: Mutex::default(),
             ended: false.into(),
             seq: 1.into(),
             start: Instant::now(),
@@ -55,8 +57,8 @@ impl Channel {
 
     pub fn send(&self, message: &Message) {
         if self.listening() {
-            let (log, scratch) = &mut *self.log.lock().unwrap_or_else(PoisonError::into_inner);
-            log.write(message, scratch, || self.listening());
+            let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+            writer.write(&self.log, message, || self.listening());
         }
     }
 

@@ -87,7 +87,7 @@ pub struct LaunchCall {
 }
 
 pub fn plain_name(name: &str) -> &str {
-    name.split('_').next().unwrap_or(name)
+    &name[..name.bytes().position(|byte| byte == b'_').unwrap_or(name.len())]
 }
 
 /// How many bytes of a driver call's parameters are read before it returns.

@@ -1,5 +1,6 @@
 //! What one of the program's threads is doing.
 
+use rustc_hash::FxHashMap;
 use warptrace_schema::HostEvent;
 use warptrace_wire::Variable;
 
@@ -16,6 +17,8 @@ pub struct Thread {
     pub calls: Vec<OpenCall>,
     /// The stack of the outermost call, once it has been taken.
     pub stack: u32,
+    /// For each name of a call that it has made, whether that submits work.
+    pub submitting_calls: FxHashMap<String, bool>,
     pub recent: crate::stack::Recent,
     /// Work for the library's own thread, which waits until this thread is outside the driver.
     pub errands: Vec<Errand>,

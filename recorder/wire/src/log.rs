@@ -30,20 +30,30 @@ impl Log {
     fn slot(&self, position: u64) -> &AtomicU64 {
         &self.0.words()[FIRST + position as usize % WORDS]
     }
+}
 
+/// Turns messages into the words of a [`Log`].
+#[derive(Default)]
+pub struct Writer {
+    /// There is known to be room up to here. The reader's position lies in another core's cache, so it is seldom read.
+    limit: u64,
+    bytes: Vec<u8>,
+}
+
+impl Writer {
     /// Appends a message, waiting for room for as long as `listening` says that it may come.
-    pub fn write(&self, message: &Message, scratch: &mut Vec<u8>, listening: impl Fn() -> bool) {
-        scratch.clear();
-        postcard::to_io(message, &mut *scratch).expect("a vector takes every message");
-        scratch.resize(scratch.len().next_multiple_of(8), 0);
-        let body = scratch.as_chunks().0;
-        let (words, mut head, mut limit) = (self.0.words(), self.written(), 0);
+    pub fn write(&mut self, log: &Log, message: &Message, listening: impl Fn() -> bool) {
+        self.bytes.clear();
+        postcard::to_io(message, &mut self.bytes).expect("a vector takes every message");
+        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
+        let body = self.bytes.as_chunks().0;
+        let (words, mut head) = (log.0.words(), log.written());
         for word in
             std::iter::once(body.len() as u64).chain(body.iter().map(|bytes| u64::from_ne_bytes(*bytes)))
         {
-            while head >= limit {
-                limit = words[TAIL].load(Acquire) + WORDS as u64;
-                if head >= limit {
+            while head >= self.limit {
+                self.limit = words[TAIL].load(Acquire) + WORDS as u64;
+                if head >= self.limit {
                     words[HEAD].store(head, Release);
                     if !listening() {
                         return;
@@ -51,7 +61,7 @@ impl Log {
                     std::thread::sleep(Duration::from_micros(20));
                 }
             }
-            self.slot(head).store(word, Relaxed);
+            log.slot(head).store(word, Relaxed);
             head += 1;
         }
         words[HEAD].store(head, Release);
