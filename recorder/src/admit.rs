@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use warptrace_schema::{GapKind, Launch};
-use warptrace_wire::row::Piece;
 
 use crate::code::Function;
 use crate::launches::Launches;
 use crate::recording::Recording;
+use crate::span::Rows;
 
 /// Takes a launch that the library has announced. Its rows will carry `tag`.
 pub fn announced(
@@ -29,12 +29,13 @@ pub fn announced(
 }
 
 /// Takes the launches that only rows tell of. A ring's spans must come here in their order.
-pub fn runs_in(recording: &Recording, launches: &Launches, pieces: &mut [Piece]) {
+pub fn runs_in(recording: &Recording, launches: &Launches, rows: &mut Rows) {
     if launches.runs.are_expected() && !recording.files.is_cut() {
         launches.await_log();
-        launches.runs.retag(pieces, |launch, tag, kernel| {
+        launches.runs.retag(&mut rows.pieces, |launch, tag, kernel| {
             recording.tolerate(admit(recording, launches, launch, tag, kernel));
         });
+        rows.list_anew();
     }
 }
 

@@ -29,6 +29,7 @@ impl Layouts {
     }
 
     /// The event that goes before this wgmma.
+    #[inline(always)]
     pub fn event(self, wgmma: &Event) -> Event {
         let &Event { launch, block, warp, site, mask, order, ticket, .. } = wgmma;
         let [a, b] = self.descriptors([wgmma.address, wgmma.address2]);

@@ -1,4 +1,4 @@
-//! Empties a context's rings into spans for the encoders. It does as little as it can to each row.
+//! Empties a context's rings into spans for the encoders.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use warptrace_schema::GapKind;
 use warptrace_wire::rings::{RINGS, Ring, Rings};
-use warptrace_wire::row::{self, MAX_PIECES, Piece, TICKET};
+use warptrace_wire::row::{MAX_PIECES, TICKET};
 
 use crate::admit;
 use crate::launches::Launches;
 use crate::recording::{Recording, cores};
+use crate::span::{Rows, Span, widen};
 
 /// A span is handed on when it has this many pieces.
 const FULL: usize = 1 << 18;
@@ -28,26 +29,6 @@ const BREATH: Duration = Duration::from_micros(100);
 /// So many spans are ready before the first row.
 const WARM_FOR_A_CORE: usize = 6;
 
-/// Consecutive rows of one ring, which become one file of events.
-pub struct Span {
-    pub rows: Rows,
-    pub launches: Arc<Launches>,
-    pub number: u32,
-    pub series: u32,
-}
-
-#[derive(Default)]
-pub struct Rows {
-    pub pieces: Vec<Piece>,
-    /// From each of these pieces on, tickets are near this value. Rows carry only their low bits.
-    pub tickets: Vec<(u32, u64)>,
-}
-
-/// The full ticket that is nearest to `near` and has a row's low bits.
-pub fn widen(row: &[Piece], near: u64) -> u64 {
-    near.wrapping_add_signed(row::signed(TICKET.get(row).wrapping_sub(near), TICKET.bits))
-}
-
 struct Reader<'a> {
     ring: Ring<'a>,
     position: u64,
@@ -60,15 +41,11 @@ impl Reader<'_> {
     /// Moves the rows that are whole among the next `most` pieces to the span. Returns where the last starts.
     #[inline(always)]
     fn take(&mut self, most: usize) -> Option<usize> {
-        let (first, pieces) = (self.rows.pieces.len(), &mut self.rows.pieces);
-        self.ring.copy(self.position, most, pieces);
-        let (mut last, mut end) = (None, first);
-        while let Some(count) = row::whole_pieces(&pieces[end..]) {
-            (last, end) = (Some(end), end + count);
-        }
-        pieces.truncate(end);
-        self.position += (end - first) as u64;
-        last
+        let first = self.rows.pieces.len();
+        self.ring.copy(self.position, most, &mut self.rows.pieces);
+        self.rows.list_from(first);
+        self.position += (self.rows.pieces.len() - first) as u64;
+        self.rows.arrivals.last().map(|last| last.at() as usize).filter(|&last| last >= first)
     }
 
     fn gulp(&self) -> usize {
@@ -112,8 +89,8 @@ impl Reader<'_> {
 
 impl Recording<'_> {
     fn spare_rows(&self) -> Rows {
-        let spare = self.spare_pieces.lock().unwrap().pop();
-        Rows { pieces: spare.unwrap_or_else(|| Vec::with_capacity(FULL + GULP)), tickets: Vec::new() }
+        let spare = self.spare_rows.lock().unwrap().pop();
+        spare.unwrap_or_else(|| Rows::with_capacity(FULL + GULP))
     }
 
     /// Gets the memory for the first spans from the system, while the program is still starting.
@@ -122,9 +99,10 @@ impl Recording<'_> {
         for _ in (0..WARM_FOR_A_CORE * cores().min(16))
             .take_while(|_| !is_over() && self.files.numbered.load(Relaxed) == 0)
         {
-            let mut pieces = std::hint::black_box(vec![[1; 2]; FULL + GULP]);
-            pieces.clear();
-            self.spare_pieces.lock().unwrap().push(pieces);
+            let mut rows = Rows::with_capacity(FULL + GULP);
+            rows.pieces.resize(FULL + GULP, [1; 2]);
+            std::hint::black_box(&mut rows).clear();
+            self.spare_rows.lock().unwrap().push(rows);
         }
     }
 }
@@ -132,7 +110,7 @@ impl Recording<'_> {
 /// Drains the rings until their process has ended.
 pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spans: &Sender<Span>) {
     let hand_on = |rows: &mut Rows, series: &mut Option<u32>| {
-        admit::runs_in(recording, launches, &mut rows.pieces);
+        admit::runs_in(recording, launches, rows);
         let series = *series.get_or_insert_with(|| recording.series.fetch_add(1, Relaxed));
         let number = recording.files.numbered.fetch_add(1, Relaxed);
         let rows = std::mem::replace(rows, recording.spare_rows());
@@ -195,7 +173,7 @@ pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spa
     });
 
     // Rings that never filled a span share one file, so that a small trace has few.
-    let mut small = Rows::default();
+    let mut small = Rows::with_capacity(0);
     for Reader { mut rows, mut series, .. } in
         readers.into_iter().filter(|reader| !reader.rows.pieces.is_empty())
     {
@@ -208,6 +186,7 @@ pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spa
         }
     }
     if !small.pieces.is_empty() {
+        small.list_anew();
         hand_on(&mut small, &mut None);
     }
 }

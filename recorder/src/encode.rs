@@ -6,23 +6,24 @@ use crossbeam_channel::Receiver;
 use warptrace_schema::{Event, GapKind, Kind, PartWriter, Result, flags};
 use warptrace_wire::row::*;
 
-use crate::drain::{Rows, Span, widen};
 use crate::intern::Interner;
 use crate::recording::Recording;
 use crate::sort::Sorter;
+use crate::span::{Rows, Span};
 
 /// A row is fetched from memory this many rows before its turn.
 const AHEAD: usize = 16;
+/// The program and the draining come first.
+pub const NICE: i32 = 5;
 
 /// Encodes spans until there are no more.
 pub fn serve(recording: &Recording, spans: Receiver<Span>) {
-    // The program and the draining come first.
-    let _ = rustix::process::nice(5);
+    let _ = rustix::process::nice(NICE);
     let (mut sorter, mut writer) = (Sorter::default(), None);
     for Span { mut rows, launches, number, series } in spans {
         if recording.files.takes(number) {
             recording.await_follower();
-            let strays = sorter.sort(&mut rows.pieces, &launches);
+            let strays = sorter.sort(&rows, &launches);
             if strays > 0 {
                 recording.gap(GapKind::Lost, "rows that belong to no known launch", strays);
             }
@@ -38,8 +39,8 @@ pub fn serve(recording: &Recording, spans: Receiver<Span>) {
                 failed => recording.check_room(number, failed),
             }
         }
-        rows.pieces.clear();
-        recording.spare_pieces.lock().unwrap().push(rows.pieces);
+        rows.clear();
+        recording.spare_rows.lock().unwrap().push(rows);
     }
 }
 
@@ -49,6 +50,9 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
     writer.begin(pieces.len() / 2, pieces.len() / BOX_PIECES)?;
     let mut interner = Interner::new(writer, pieces.len());
     let (mut next, mut all_exits) = (0, vec![0; sorter.launches.len()]);
+    let has_lists = 2 * pieces.len() > 7 * rows.arrivals.len();
+    // The latest event of a kernel that synchronises, without its place in time.
+    let mut last = Event::default();
     for (block, starts) in sorter.blocks() {
         let running = &sorter.launches[block.launch as usize];
         // Other encoders write beside these, so they are read once.
@@ -56,16 +60,16 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
         let (synchronises, mut exits) = (kernel.synchronises, 0);
         for &start in starts {
             // A warp's rows lie far apart, and in another core's cache.
-            if let Some(later) = sorter.sorted.get(next + AHEAD) {
-                prefetch(pieces, later.at());
-                prefetch(pieces, later.at() + 2);
-                if sorter.has_lists {
-                    prefetch(pieces, later.at() + 5);
-                    prefetch(pieces, later.at() + 9);
+            if let Some(later) = sorter.sorted.get(next + AHEAD).map(|later| later.at as usize) {
+                prefetch(pieces, later);
+                prefetch(pieces, later + 3);
+                if has_lists {
+                    prefetch(pieces, later + 6);
+                    prefetch(pieces, later + 9);
                 }
             }
             next += 1;
-            let row = &pieces[start.at()..];
+            let row = &pieces[start.at as usize..];
             let mut event = interner.event(row, kernel);
             if event.kind == Kind::BlockExit {
                 exits += event.mask.count_ones();
@@ -75,16 +79,14 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
             }
             event.launch = id;
             if synchronises {
-                if let Some(last) = interner.writer.last_mut().filter(|last| repeats(last, &event)) {
-                    last.repeats += 1;
+                if repeats(&last, &event) {
+                    interner.writer.repeat_last();
                     continue;
                 }
-                event.ticket = widen(
-                    row,
-                    rows.tickets[rows.tickets.partition_point(|mark| mark.0 as usize <= start.at()) - 1].1,
-                );
+                last = event;
+                event.ticket = rows.ticket(start.at as usize);
             }
-            event.order = start.order(row);
+            event.order = start.order;
             if event.kind == Kind::Wgmma && event.flags & flags::EXACT != 0 {
                 event.flags &= !flags::EXACT;
                 if let Some(descriptors) = interner.descriptors(row, &event, kernel) {
@@ -119,5 +121,5 @@ fn repeats(last: &Event, next: &Event) -> bool {
             next.kind,
             GlobalLoad | GlobalAtomic | SharedLoad | SharedAtomic | RemoteLoad | RemoteAtomic
         )
-        && Event { order: 0, ticket: 0, repeats: 0, ..*last } == *next
+        && last == next
 }

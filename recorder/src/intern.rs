@@ -6,7 +6,7 @@ use warptrace_wire::row::*;
 
 use crate::code::Function;
 use crate::descriptors::Layouts;
-use crate::sort::header;
+use crate::span::header;
 
 /// So many lists of offsets are remembered. Scattered ones never come again, and would only fill the cache.
 const MOST_LISTS: usize = 7 << 10;
@@ -86,6 +86,7 @@ impl<'a, 'trace, 'span> Interner<'a, 'trace, 'span> {
     }
 
     /// The event that must go before a probed wgmma, if there is one.
+    #[inline(always)]
     pub fn descriptors(&mut self, row: &[Piece], wgmma: &Event, kernel: &Function) -> Option<Event> {
         let layouts = Layouts::of(row);
         let latest = &mut self.multiplies[wgmma.site as usize % INSTRUCTIONS];

@@ -31,6 +31,7 @@ mod saving;
 mod session;
 mod sort;
 mod sources;
+mod span;
 mod stacks;
 
 use std::os::unix::fs::PermissionsExt;

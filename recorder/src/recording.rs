@@ -8,7 +8,6 @@ use std::thread;
 use anyhow::Result;
 use warptrace_schema::{Gap, GapKind, Provenance, TraceWriter};
 use warptrace_wire::rings::{Geometry, Rings};
-use warptrace_wire::row::Piece;
 
 use crate::code::Code;
 use crate::files::Files;
@@ -16,6 +15,7 @@ use crate::following::Lead;
 use crate::host::Host;
 use crate::install::SanitizerLibrary;
 use crate::options::{Options, Progress};
+use crate::span::Rows;
 use crate::stacks::Stacks;
 
 pub struct Recording<'a> {
@@ -37,7 +37,7 @@ pub struct Recording<'a> {
     pub pauses: AtomicU32,
     pub saves: AtomicU32,
     /// Memory for the next spans.
-    pub spare_pieces: Mutex<Vec<Vec<Piece>>>,
+    pub spare_rows: Mutex<Vec<Rows>>,
     pub lead: Lead,
     size: AtomicU64,
     gaps: Mutex<BTreeMap<(GapKind, String), u64>>,
@@ -77,7 +77,7 @@ impl<'a> Recording<'a> {
             size: 0.into(),
             pauses: 0.into(),
             saves: 0.into(),
-            spare_pieces: Mutex::default(),
+            spare_rows: Mutex::default(),
             series: 0.into(),
             processes: 0.into(),
             gaps: Mutex::default(),

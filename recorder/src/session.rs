@@ -16,10 +16,11 @@ use warptrace_wire::log::{Log, Reader};
 use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
 
 use crate::code::Function;
-use crate::drain::{self, Span};
+use crate::drain;
 use crate::launches::Launches;
 use crate::module::Module;
 use crate::recording::Recording;
+use crate::span::Span;
 use crate::{admit, patches};
 
 pub struct Session<'a> {

@@ -114,19 +114,38 @@ macro_rules! table {
         columns!($($columns)? of $row { $($field: $type,)+ });
 
         #[cfg(feature = "io")]
+        const _: () = {
+            use $crate::io::codec::{BATCH_ROWS, Codec, Column};
+
+            pub struct Batch { $(pub $field: [$type; BATCH_ROWS],)+ }
+
+            impl $crate::io::codec::Packed for $row {
+                type Batch = Batch;
+
+                fn new_batch() -> Box<Batch> {
+                    Box::new(Batch { $($field: std::array::from_fn(|_| Default::default()),)+ })
+                }
+
+                #[inline(always)]
+                fn put(self, batch: &mut Batch, at: usize) {
+                    $(batch.$field[at] = self.$field;)+
+                }
+
+                fn columns() -> Vec<Column<Self>> {
+                    vec![$(Column {
+                        name: stringify!($field),
+                        about: concat!($($doc),+),
+                        layout: <codec!($($codec)?) as Codec<$type>>::layout(),
+                        pack: |batch: &Batch, rows, page| <codec!($($codec)?)>::pack(&batch.$field[..rows], page),
+                    },)+]
+                }
+            }
+        };
+
+        #[cfg(feature = "io")]
         impl $crate::Table for $row {
             const NAME: &'static str = $table;
             const ABOUT: &'static str = concat!($($about),+);
-
-            fn columns() -> Vec<$crate::io::codec::Column<Self>> {
-                use $crate::io::codec::{Codec, Column};
-                vec![$(Column {
-                    name: stringify!($field),
-                    about: concat!($($doc),+),
-                    layout: <codec!($($codec)?) as Codec<$type>>::layout(),
-                    pack: |rows, page| <codec!($($codec)?)>::pack(rows.iter().map(|row: &Self| &row.$field), page),
-                },)+]
-            }
 
             fn append(arrays: &[Option<arrow::array::ArrayRef>], count: usize, rows: &mut Vec<Self>) -> Result<(), String> {
                 use $crate::io::codec::Codec;

@@ -26,5 +26,5 @@ mod io;
 #[cfg(feature = "io")]
 pub use io::{
     Batches, ColumnInfo, Columns, Error, Finished, Part, PartWriter, Result, Snapshot, Source, Table,
-    TableInfo, TableWriter, Trace, TraceWriter, reference, tables,
+    TableInfo, TableWriter, Trace, TraceWriter, reference, run_length, tables,
 };

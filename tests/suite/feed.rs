@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use warptrace_recorder::{Follower, Options, Progress, record_followed};
 use warptrace_schema::{Event, Kind, Launch, Version, lanes};
-use warptrace_wire::log::Log;
+use warptrace_wire::log::{Log, Writer};
 use warptrace_wire::rings::{RINGS, Rings};
 use warptrace_wire::row::{self, Piece};
 use warptrace_wire::{Cubin, KernelPlan, Message, RingSet, Shared, Welcome, socket};
@@ -95,18 +95,15 @@ impl Feed {
         let socket = UnixStream::connect(path).unwrap();
         let (_, log) = socket::receive::<Welcome>(&socket).unwrap();
         let log = Log(Shared::map(log.unwrap()).unwrap());
-        log.write(
-            &Message::NeedRings { gpu: "no GPU".into(), driver: Version(0, 0) },
-            &mut Vec::new(),
-            || true,
-        );
+        let question = Message::NeedRings { gpu: "no GPU".into(), driver: Version(0, 0) };
+        Writer::default().write(&log, &question, || true);
         let (geometry, memory) = socket::receive::<RingSet>(&socket).unwrap();
         let rings = Rings { shared: Shared::map(memory.unwrap()).unwrap(), geometry: geometry.unwrap() };
         Self { socket, log, rings, positions: [0; RINGS] }
     }
 
     pub fn send(&self, message: Message) {
-        self.log.write(&message, &mut Vec::new(), || true);
+        Writer::default().write(&self.log, &message, || true);
     }
 
     /// Announces a kernel whose address the API gave as `pc`.

@@ -4,7 +4,9 @@ mod whole;
 
 use std::ops::Range;
 
-use warptrace_schema::{Columns, Event, Events, Kind, PartInfo, Patterns, Result, TensorBox, volume};
+use warptrace_schema::{
+    Columns, Event, Events, Kind, PartInfo, Patterns, Result, TensorBox, run_length, volume,
+};
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -331,11 +333,4 @@ impl File {
         }
         Ok(())
     }
-}
-
-/// How many of the cells at the front are equal to the first.
-#[inline(always)]
-fn run_length(cells: &[u32]) -> usize {
-    let same = cells.as_chunks::<8>().0.iter().take_while(|chunk| **chunk == [cells[0]; 8]).count() * 8;
-    same + cells[same..].iter().take_while(|&&cell| cell == cells[0]).count()
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
+use super::codec::Packed;
 use super::column::{Buffer, ColumnReader};
 use super::opened::{Opened, decoding, rows_of};
 use super::{Cause, Result, Rows, Table};
@@ -30,7 +31,7 @@ pub trait Columns: Default {
 /// The rows of a file, a batch at a time.
 pub struct Batches<C: Columns>(Source<C::Row>);
 
-enum Source<T> {
+enum Source<T: Table> {
     /// A reader for each column that holds anything.
     Pages(PathBuf, Vec<Option<ColumnReader>>),
     /// Another tool may have used any of Parquet's encodings.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::datatypes::*;
+use bytemuck::Pod;
 use parquet::basic::Encoding;
 
 use super::pages::{Values, put_bytes};
@@ -26,12 +27,25 @@ impl From<DataType> for Layout {
     }
 }
 
+/// So many rows are packed at a time. They stay in the nearest cache.
+pub const BATCH_ROWS: usize = 256;
+
+/// A row that can be written.
+pub trait Packed: Sized {
+    /// An array for each column, so that packing one is a loop over neighbouring values.
+    type Batch;
+    fn new_batch() -> Box<Self::Batch>;
+    fn put(self, batch: &mut Self::Batch, at: usize);
+    fn columns() -> Vec<Column<Self>>;
+}
+
 /// One column of a table of `Row`.
-pub struct Column<Row> {
+pub struct Column<Row: Packed> {
     pub name: &'static str,
     pub about: &'static str,
     pub layout: Layout,
-    pub pack: fn(&[Row], &mut Values),
+    /// Adds so many of a batch's rows to a page.
+    pub pack: fn(&Row::Batch, usize, &mut Values),
 }
 
 /// A batch's values of one column, or what is wrong with them.
@@ -39,7 +53,7 @@ pub type Cells<'a, T> = Result<Cow<'a, [T]>, String>;
 
 pub trait Codec<T: Clone + Default + 'static> {
     fn layout() -> Layout;
-    fn pack<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone, page: &mut Values);
+    fn pack(cells: &[T], page: &mut Values);
     /// The array has the layout's type.
     fn unpack(array: &dyn Array) -> Cells<'_, T>;
 }
@@ -65,7 +79,7 @@ macro_rules! codec_of {
             }
 
             #[inline]
-            fn pack<'a>($cells: impl ExactSizeIterator<Item = &'a $type> + Clone, $page: &mut Values) {
+            fn pack($cells: &[$type], $page: &mut Values) {
                 $pack
             }
 
@@ -82,26 +96,14 @@ macro_rules! integer {
             Plain,
             $type,
             <$arrow>::DATA_TYPE,
-            |cells, page| page.plain.extend(cells.flat_map(|cell| cell.to_le_bytes())),
+            |cells, page| page.plain.extend_from_slice(bytemuck::cast_slice(cells)),
             |array| Cow::Borrowed(array.as_primitive::<$arrow>().values())
         );
         codec_of!(
             Sparse,
             $type,
             Layout { nullable: true, ..<$arrow>::DATA_TYPE.into() },
-            |cells, page| {
-                let (mut cells, any) = (cells.clone(), cells.fold(0, |any, cell| any | cell) != 0);
-                for count in (1..=cells.len()).rev().step_by(64).map(|left| left.min(64)) {
-                    let (mut values, mut present, mut kept) = ([<$type>::to_le_bytes(0); 64], 0, 0);
-                    for (row, cell) in (0..if any { count } else { 0 }).zip(&mut cells) {
-                        values[kept % 64] = cell.to_le_bytes();
-                        (present, kept) =
-                            (present | u64::from(*cell != 0) << row, kept + usize::from(*cell != 0));
-                    }
-                    page.plain.extend_from_slice(values[..kept].as_flattened());
-                    page.defined.push(present, count);
-                }
-            },
+            |cells, page| cells.chunks(64).for_each(|cells| pack_sparse(cells, page)),
             |array| {
                 let values = array.as_primitive::<$arrow>().values();
                 array.nulls().map_or(Cow::Borrowed(&values[..]), |nulls| {
@@ -127,37 +129,28 @@ codec_of!(
     Runs,
     u32,
     Layout { encoding: Encoding::RLE_DICTIONARY, ..DataType::UInt32.into() },
-    |cells, page| {
-        let mut run = page.runs.pop().unwrap_or_default();
-        for &cell in cells {
-            if cell != run.0 {
-                page.runs.extend(Some(std::mem::replace(&mut run, (cell, 0))).filter(|run| run.1 > 0));
-            }
-            run.1 += 1;
-        }
-        page.runs.push(run)
-    },
+    |cells, page| pack_runs(cells, &mut page.runs),
     |array| <Plain as Codec<u32>>::unpack(array)?
 );
 codec_of!(
     Counted,
     u32,
     Layout { encoding: Encoding::DELTA_BINARY_PACKED, ..DataType::UInt32.into() },
-    |cells, page| page.deltas.extend(&cells.map(|&cell| cell.into()).collect::<Vec<_>>()),
+    |cells, page| page.deltas.extend(&cells.iter().map(|&cell| cell.into()).collect::<Vec<_>>()),
     |array| <Plain as Codec<u32>>::unpack(array)?
 );
 codec_of!(
     Plain,
     bool,
     DataType::Boolean,
-    |cells, page| cells.for_each(|&cell| page.booleans.push(cell.into(), 1)),
+    |cells, page| cells.iter().for_each(|&cell| page.booleans.push(cell.into(), 1)),
     |array| array.as_boolean().values().iter().collect()
 );
 codec_of!(
     Plain,
     String,
     DataType::Utf8,
-    |cells, page| cells.for_each(|cell| put_bytes(&mut page.plain, cell.as_bytes())),
+    |cells, page| cells.iter().for_each(|cell| put_bytes(&mut page.plain, cell.as_bytes())),
     |array| strings(array).collect()
 );
 codec_of!(
@@ -171,7 +164,7 @@ codec_of!(
     Plain,
     Vec<u8>,
     DataType::Binary,
-    |cells, page| cells.for_each(|cell| put_bytes(&mut page.plain, cell)),
+    |cells, page| cells.iter().for_each(|cell| put_bytes(&mut page.plain, cell)),
     |array| array.as_binary::<i32>().iter().map(|bytes| bytes.unwrap_or_default().to_vec()).collect()
 );
 codec_of!(
@@ -180,7 +173,7 @@ codec_of!(
     list_of(DataType::Utf8),
     |cells, page| for cell in cells {
         begin_list(page, cell.len());
-        Plain::pack(cell.iter(), page);
+        Plain::pack(&cell[..], page);
     },
     |array| {
         let lists = array.as_list::<i32>().iter();
@@ -225,10 +218,10 @@ impl<T: Named + Default> Codec<T> for Name {
     }
 
     #[inline]
-    fn pack<'a>(cells: impl ExactSizeIterator<Item = &'a T> + Clone, page: &mut Values) {
+    fn pack(cells: &[T], page: &mut Values) {
         const { assert!(T::ALL.len() <= 256) };
         page.names.extend(T::ALL[page.names.len()..].iter().map(|entry| entry.1));
-        page.keys.extend(cells.map(|cell| cell.index() as u8));
+        page.keys.extend(cells.iter().map(|cell| cell.index() as u8));
     }
 
     fn unpack(array: &dyn Array) -> Cells<'_, T> {
@@ -248,6 +241,45 @@ impl<T: Named + Default> Codec<T> for Name {
             Err(format!("the unknown name {:?}", names.iter().nth(key).flatten().unwrap_or_default()))
         })
     }
+}
+
+/// Adds up to 64 cells, with null for zero.
+#[inline(always)]
+fn pack_sparse<T: Pod + PartialEq>(cells: &[T], page: &mut Values) {
+    let is_present = |cell: &T| *cell != T::zeroed();
+    let count = cells.iter().fold(0u32, |count, cell| count + u32::from(is_present(cell))) as usize;
+    if count == 0 {
+        return page.defined.push(0, cells.len());
+    }
+    let present =
+        cells.iter().zip(0..).fold(0, |bits, (cell, row)| bits | u64::from(is_present(cell)) << row);
+    let mut kept = [T::zeroed(); 64];
+    let mut rows = present;
+    for cell in &mut kept[..count] {
+        *cell = cells[rows.trailing_zeros() as usize];
+        rows &= rows - 1;
+    }
+    page.plain.extend_from_slice(bytemuck::cast_slice(&kept[..count]));
+    page.defined.push(present, cells.len());
+}
+
+/// Adds each run of equal cells with its length. The first may continue the last that there is.
+fn pack_runs(mut cells: &[u32], runs: &mut Vec<(u32, u32)>) {
+    while let Some(&cell) = cells.first() {
+        let length = run_length(cells);
+        match runs.last_mut() {
+            Some(last) if last.0 == cell => last.1 += length as u32,
+            _ => runs.push((cell, length as u32)),
+        }
+        cells = &cells[length..];
+    }
+}
+
+/// How many of the cells at the front are equal to the first.
+#[inline(always)]
+pub fn run_length(cells: &[u32]) -> usize {
+    let same = cells.as_chunks::<8>().0.iter().take_while(|chunk| **chunk == [cells[0]; 8]).count() * 8;
+    same + cells[same..].iter().take_while(|&&cell| cell == cells[0]).count()
 }
 
 fn list_of(data_type: DataType) -> DataType {

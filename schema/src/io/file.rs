@@ -10,13 +10,15 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
-use super::codec::Column;
+use super::codec::{BATCH_ROWS, Column};
 use super::pages::{Pages, Workspace};
-use super::{CREATED_BY, Table, near_rows};
+use super::{CREATED_BY, Table};
 
 /// It is empty again after each file, and keeps its buffers.
-pub struct FileEncoder<T> {
-    batch: Vec<T>,
+pub struct FileEncoder<T: Table> {
+    batch: Box<T::Batch>,
+    /// How many rows that has, and how many came before.
+    batched: usize,
     rows: u64,
     schema: SchemaDescriptor,
     columns: Vec<(Column<T>, Pages)>,
@@ -40,53 +42,45 @@ impl<T: Table> Default for FileEncoder<T> {
             let pages = Pages::new(leaf.clone(), column.layout.encoding);
             (column, pages)
         });
-        let (columns, (batch, workspace)) = (columns.collect(), Default::default());
-        Self { batch, rows: 0, schema, columns, workspace, outcome: Ok(()) }
+        let (columns, workspace) = (columns.collect(), Workspace::default());
+        Self { batch: T::new_batch(), batched: 0, rows: 0, schema, columns, workspace, outcome: Ok(()) }
     }
 }
 
 impl<T: Table> FileEncoder<T> {
-    const BATCH_ROWS: usize = near_rows::<T>();
-
     pub fn rows(&self) -> u64 {
-        self.rows + self.batch.len() as u64
+        self.rows + self.batched as u64
     }
 
     #[inline(always)]
     pub fn push(&mut self, row: T) {
-        if self.batch.len() == Self::BATCH_ROWS {
+        if self.batched == BATCH_ROWS {
             self.pack_batch();
         }
-        self.batch.push(row);
+        let at = self.batched;
+        row.put(&mut self.batch, at);
+        self.batched = at + 1;
     }
 
-    /// The row that was pushed last, which may still be changed.
+    /// The batch and the place of the row that was pushed last, which may still be changed.
     #[inline(always)]
-    pub fn last_mut(&mut self) -> Option<&mut T> {
-        self.batch.last_mut()
+    pub fn last_mut(&mut self) -> Option<(&mut T::Batch, usize)> {
+        Some((&mut self.batch, self.batched.checked_sub(1)?))
     }
 
     pub fn of(rows: &[T]) -> Self {
         let mut file = Self::default();
-        rows.chunks(Self::BATCH_ROWS).for_each(|rows| file.pack(rows));
+        rows.iter().for_each(|row| file.push(row.clone()));
         file
     }
 
     #[inline(never)]
     fn pack_batch(&mut self) {
-        let mut batch = std::mem::take(&mut self.batch);
-        if !batch.is_empty() {
-            self.pack(&batch);
-        }
-        batch.clear();
-        self.batch = batch;
-    }
-
-    fn pack(&mut self, rows: &[T]) {
-        self.rows += rows.len() as u64;
-        for (column, pages) in &mut self.columns {
-            (column.pack)(rows, &mut pages.values);
-            if let Err(cause) = pages.advance(rows.len(), &mut self.workspace) {
+        let rows = std::mem::take(&mut self.batched);
+        self.rows += rows as u64;
+        for (column, pages) in self.columns.iter_mut().filter(|_| rows > 0) {
+            (column.pack)(&self.batch, rows, &mut pages.values);
+            if let Err(cause) = pages.advance(rows, &mut self.workspace) {
                 self.outcome = Err(cause);
             }
         }

@@ -19,6 +19,7 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use batches::{Batches, Columns};
+pub use codec::run_length;
 pub use part::PartWriter;
 pub use read::{Source, Trace};
 pub use reference::{ColumnInfo, TableInfo, reference, tables};
@@ -32,19 +33,17 @@ const MANIFEST: &str = "manifest.json";
 /// checksum. One that has neither was rewritten by another tool.
 const CREATED_BY: &str = "warptrace";
 
-/// So many rows stay in the nearest cache while they are turned into columns, or made from them.
+/// So many rows stay in the nearest cache while they are made from columns.
 pub(crate) const fn near_rows<T>() -> usize {
     (20 << 10) / size_of::<T>()
 }
 
 /// A row type that is declared as a table.
-pub trait Table: Clone + Default + 'static {
+pub trait Table: codec::Packed + Clone + Default + 'static {
     /// The name of the table's folder.
     const NAME: &'static str;
     /// What the table holds.
     const ABOUT: &'static str;
-    #[doc(hidden)]
-    fn columns() -> Vec<codec::Column<Self>>;
     /// Adds `count` rows from one array for each column, or says what is wrong with one.
     #[doc(hidden)]
     fn append(

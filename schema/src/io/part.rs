@@ -70,16 +70,15 @@ impl<'a> PartWriter<'a> {
     /// Adds an event. They must come sorted by launch, cluster, block and warp.
     #[inline(always)]
     pub fn push(&mut self, event: Event) {
-        if self.events.last_mut().is_none() {
+        if self.events.rows() == 0 {
             self.first_launch = event.launch;
         }
         self.events.push(event);
     }
 
-    /// The file's latest event, which may still be changed.
-    #[inline(always)]
-    pub fn last_mut(&mut self) -> Option<&mut Event> {
-        self.events.last_mut()
+    /// Counts one more of the [`repeats`](Event::repeats) of the file's latest event.
+    pub fn repeat_last(&mut self) {
+        self.events.last_mut().into_iter().for_each(|(batch, at)| batch.repeats[at] += 1);
     }
 
     /// Adds a pattern, and returns its id.
@@ -108,7 +107,7 @@ impl<'a> PartWriter<'a> {
             if file.rows() == 0 { Ok(0) } else { trace.write(info, file) }
         }
         let (trace, info) = (self.trace, PartInfo { number, series, ..PartInfo::default() });
-        let launches = self.events.last_mut().map(|last| [self.first_launch, last.launch]);
+        let launches = self.events.last_mut().map(|(batch, at)| [self.first_launch, batch.launch[at]]);
         match (write(trace, info.clone(), &mut self.patterns), write(trace, info.clone(), &mut self.boxes)) {
             (Ok(patterns), Ok(boxes)) => {
                 Ok(patterns + boxes + write(trace, PartInfo { launches, ..info }, &mut self.events)?)

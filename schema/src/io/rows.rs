@@ -21,7 +21,7 @@ use super::{Cause, Result, Table};
 const BATCH_BYTES: usize = 320 << 10;
 
 /// The rows of a file, a batch at a time.
-pub struct Rows<T> {
+pub struct Rows<T: Table> {
     path: PathBuf,
     /// Each with whether it is read. The others hold nothing, and are left at their defaults.
     columns: Vec<(Column<T>, bool)>,
