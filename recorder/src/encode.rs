@@ -20,7 +20,7 @@ pub const NICE: i32 = 5;
 pub fn serve(recording: &Recording, spans: Receiver<Span>) {
     let _ = rustix::process::nice(NICE);
     let (mut sorter, mut writer) = (Sorter::default(), None);
-    for Span { mut rows, launches, number, series } in spans {
+    for Span { rows, launches, number, series } in spans {
         if recording.files.takes(number) {
             recording.await_follower();
             let strays = sorter.sort(&rows, &launches);
@@ -39,8 +39,7 @@ pub fn serve(recording: &Recording, spans: Receiver<Span>) {
                 failed => recording.check_room(number, failed),
             }
         }
-        rows.clear();
-        recording.spare_rows.lock().unwrap().push(rows);
+        recording.recycle(rows);
     }
 }
 

@@ -80,9 +80,11 @@ macro_rules! columns {
                 })+
             }
 
-            /// Makes room for as many rows as another has.
-            pub fn reserve_like(&mut self, other: &Self) {
-                $(self.$field.reserve(other.$field.len());)+
+            /// Makes room for so many more rows, in the columns that another has.
+            pub fn reserve_like(&mut self, other: &Self, rows: usize) {
+                $(if !other.$field.is_empty() {
+                    self.$field.reserve(rows);
+                })+
             }
         }
 

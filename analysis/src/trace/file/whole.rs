@@ -22,51 +22,65 @@ pub struct Postponed {
 /// The chunks of one launch that have been added so far.
 #[derive(Default)]
 pub struct Joiner {
-    /// Its rows are in the order in which they came.
+    /// Their patterns and boxes.
     file: File,
+    /// The rows of each. One growing table would be copied again and again, and hold up to twice the memory.
+    parts: Vec<Events>,
+    rows: usize,
     launch: u32,
-    /// For each run of a warp's rows: its cluster, its warp, and where it lies.
-    runs: Vec<(u32, WarpId, Range<usize>)>,
+    runs: Vec<Run>,
     /// The greatest turn so far.
     turns: u32,
+}
+
+/// Consecutive rows of a warp, in one of the parts.
+struct Run {
+    cluster: u32,
+    warp: WarpId,
+    part: usize,
+    rows: Range<usize>,
 }
 
 impl Joiner {
     /// How many rows it holds.
     pub fn len(&self) -> usize {
-        self.file.len()
+        self.rows
     }
 
     /// Copies a chunk. Those of one cluster must come in the order of their files.
     pub fn add(&mut self, chunk: Chunk) {
-        let first = self.len();
         let source = chunk.range();
         self.launch = chunk.geometry.launch.id;
-        self.runs.extend(chunk.warps().map(|rows| {
-            let start = first + rows.range.start - source.start;
-            (chunk.geometry.cluster, rows.warp, start..start + rows.range.len())
+        self.rows += source.len();
+        self.runs.extend(chunk.warps().map(|rows| Run {
+            cluster: chunk.geometry.cluster,
+            warp: rows.warp,
+            part: self.parts.len(),
+            rows: rows.range.start - source.start..rows.range.end - source.start,
         }));
-        self.file.events.extend_from(chunk.file.events(), source);
-        self.copy_operands(chunk.file, first);
+        let mut part = Events::default();
+        part.extend_from(chunk.file.events(), source);
+        self.copy_operands(chunk.file, &mut part);
 
         // Turns count anew in each file.
         let earlier = self.turns;
-        for turn in self.file.events.order.get_mut(first..).unwrap_or_default() {
+        for turn in &mut part.order {
             *turn = if *turn == 0 { 0 } else { turn.saturating_add(earlier) };
             self.turns = self.turns.max(*turn);
         }
+        self.parts.push(part);
     }
 
-    /// Copies the patterns and boxes that the rows from `first` on name, and gives those rows their new ids.
-    fn copy_operands(&mut self, from: &File, first: usize) {
-        let File { events, patterns, spreads, boxes, .. } = &mut self.file;
+    /// Copies the patterns and boxes that some rows name, and gives the rows their new ids.
+    fn copy_operands(&mut self, from: &File, events: &mut Events) {
+        let File { patterns, spreads, boxes, .. } = &mut self.file;
         if spreads.is_empty() {
             spreads.push(Spread::default());
         }
         let Events { kind, pattern, pattern2, value, .. } = events;
         let mut recent = [(0, 0); RECENT_PATTERNS];
         for ids in [pattern, pattern2] {
-            for id in ids.get_mut(first..).unwrap_or_default() {
+            for id in ids {
                 // The first slot is that of id 0 alone, which stands for no pattern.
                 let (old, new) = &mut recent[(*id as usize % RECENT_PATTERNS).max(usize::from(*id != 0))];
                 if old != id {
@@ -78,7 +92,7 @@ impl Joiner {
                 *id = *new;
             }
         }
-        for (_, id) in kind[first..].iter().zip(&mut value[first..]).filter(|row| row.0.has_box()) {
+        for (_, id) in kind.iter().zip(value).filter(|row| row.0.has_box()) {
             boxes.push(from.boxes[*id as usize - 1].clone());
             *id = boxes.len() as u32;
         }
@@ -86,17 +100,17 @@ impl Joiner {
 
     /// A file with one chunk for each cluster.
     pub fn into_file(self) -> File {
-        let Self { mut file, launch, mut runs, .. } = self;
-        let arrived = std::mem::take(&mut file.events);
-        file.events.reserve_like(&arrived);
-        runs.sort_by_key(|(cluster, warp, _)| (*cluster, *warp));
-        for runs in runs.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let cluster = runs[0].0;
+        let Self { mut file, parts, launch, mut runs, .. } = self;
+        let rows = runs.iter().map(|run| run.rows.len()).sum();
+        parts.iter().for_each(|part| file.events.reserve_like(part, rows));
+        runs.sort_by_key(|run| (run.cluster, run.warp));
+        for runs in runs.chunk_by(|a, b| (a.cluster, a.warp) == (b.cluster, b.warp)) {
+            let cluster = runs[0].cluster;
             if file.clusters.last().is_none_or(|last| last.cluster != cluster) {
                 file.clusters.push(ClusterStart { launch, cluster, warp: file.warps.len() });
             }
             file.warps.push(file.len() as u32);
-            runs.iter().for_each(|(_, _, rows)| file.events.extend_from(&arrived, rows.clone()));
+            runs.iter().for_each(|run| file.events.extend_from(&parts[run.part], run.rows.clone()));
         }
         file.close();
         file
@@ -111,7 +125,7 @@ impl File {
         let mut joiner = Joiner::default();
         joiner.add(chunk);
         let first = chunk.range().start;
-        let Events { kind, mask, value, .. } = &mut joiner.file.events;
+        let Events { kind, mask, value, .. } = &mut joiner.parts[0];
         for row in arrivals.iter().map(|row| row - first) {
             kind[row] = Kind::Syncwarp;
             value[row] = mask[row];
@@ -120,21 +134,21 @@ impl File {
         let mut waits = Vec::from_iter(waits.iter().filter_map(|wait| Some((wait.before?, wait.wait))));
         waits.sort_unstable();
         let mut waits = waits.into_iter().peekable();
-        for (cluster, warp, mut rows) in std::mem::take(&mut joiner.runs) {
-            while let Some((before, wait)) = waits.next_if(|(before, _)| before - first < rows.end) {
-                let copy = joiner.len();
-                let events = &mut joiner.file.events;
-                events.extend_from(chunk.file.events(), wait..wait + 1);
-                events.flags[copy] |= POSTPONED;
-                events.pattern[copy] = 0;
-                events.order.get_mut(copy).into_iter().for_each(|turn| *turn = 0);
-                joiner
-                    .runs
-                    .extend([(cluster, warp, rows.start..before - first), (cluster, warp, copy..copy + 1)]);
-                rows.start = before - first;
+        let mut late = Events::default();
+        for mut run in std::mem::take(&mut joiner.runs) {
+            while let Some((before, wait)) = waits.next_if(|(before, _)| before - first < run.rows.end) {
+                let copy = late.kind.len();
+                late.extend_from(chunk.file.events(), wait..wait + 1);
+                late.flags[copy] |= POSTPONED;
+                late.pattern[copy] = 0;
+                late.order.get_mut(copy).into_iter().for_each(|turn| *turn = 0);
+                joiner.runs.push(Run { rows: run.rows.start..before - first, ..run });
+                joiner.runs.push(Run { part: joiner.parts.len(), rows: copy..copy + 1, ..run });
+                run.rows.start = before - first;
             }
-            joiner.runs.push((cluster, warp, rows));
+            joiner.runs.push(run);
         }
+        joiner.parts.push(late);
         joiner.into_file()
     }
 
