@@ -109,6 +109,25 @@ fn a_log_past_the_limit_of_its_launch() {
     );
 }
 
+/// As in a radix sort, whose warps look back at a row of flags in each earlier block.
+#[test]
+fn a_row_of_flags_takes_one_entry_of_the_log() {
+    const ROWS: u64 = 8;
+    let look_back = |flag: u64| {
+        let written = Builder::new(2, 1).store(T0, GLOBAL).fence(T0, GPU_SCOPE).atomic(T0, flag, GPU_SCOPE);
+        let look = |trace: Builder, row| {
+            let load = trace.load(Lanes { mask: 0x0fff_ffff, ..PEER }, FLAG + 128 * row);
+            load.but(|event| event.flags = GPU_SCOPE)
+        };
+        let trace = (0..ROWS).fold(written, look).fence(PEER, GPU_SCOPE).load(PEER, GLOBAL).finished();
+        within(Limits { logged_accesses: 6 * 2 * ROWS as usize, ..Limits::default() }, &trace)
+    };
+    assert_unchecked(look_back(FLAG + 4 * 17), &[]);
+    // No lane reads this word of the line.
+    let report = look_back(FLAG + 4 * 30);
+    assert_eq!((report.findings.len(), report.unchecked.len()), (1, 0));
+}
+
 #[test]
 fn a_log_past_the_limit_of_its_cluster() {
     let lines = |trace: Builder, access: fn(Builder, Lanes, u64) -> Builder, by| {

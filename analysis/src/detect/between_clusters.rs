@@ -130,7 +130,7 @@ impl<'a> Kept<'a> {
         let Some(read) = read else { return 0 };
         mark.flag = read.address;
         while let Some(&(old, bytes)) = self.accesses.get(mark.covered)
-            && let Some(ticket) = old.release_for(old.logged.end(bytes), read, budget)
+            && let Some(ticket) = old.release_for(old.logged.end(bytes), &read, budget)
         {
             mark.covered += 1;
             mark.ticket = mark.ticket.max(ticket);

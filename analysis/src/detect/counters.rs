@@ -9,7 +9,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::between_clusters::Setting;
-use super::global_log::{GlobalLog, LoggedRead};
+use super::global_log::{GlobalLog, LoggedRead, ReadLine};
 use super::pieces::LINE;
 use crate::order::Strength;
 use crate::trace::Geometry;
@@ -21,8 +21,9 @@ pub struct Counters(FxHashMap<u64, Vec<(u64, u64)>>);
 
 impl Counters {
     pub fn new(Setting { program, .. }: Setting, logs: &[GlobalLog]) -> Self {
+        let lines = logs.iter().flat_map(|log| &log.reads);
         let reads =
-            logs.iter().flat_map(|log| &log.reads).filter(|read| program.awaited(read.by.site).is_some());
+            lines.filter(|line| program.awaited(line.read.by.site).is_some()).flat_map(ReadLine::words);
         let mut addresses: FxHashSet<u64> = reads.map(|read| read.address).collect();
         if addresses.is_empty() || logs.iter().any(|log| log.lacks_flags || log.dropped > 0) {
             return Self::default();

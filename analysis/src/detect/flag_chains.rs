@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::between_clusters::Setting;
 use super::counters::Counters;
-use super::global_log::{GlobalLog, LoggedAccess, LoggedRead, LoggedWrite};
+use super::global_log::{GlobalLog, LoggedAccess, LoggedRead, LoggedWrite, ReadLine};
 use super::pieces::{LINE, bits};
 use crate::order::{Epoch, View};
 
@@ -25,9 +25,9 @@ pub struct IndexedLog {
     /// Its writes are in the order of their addresses, and then of their numbers.
     pub log: GlobalLog,
     /// The reads that may have seen a release, in order, each with the greatest ticket of them so far.
-    links: Vec<(LoggedRead, u64)>,
-    /// The places of all its reads, in the order of their addresses.
-    by_address: Vec<u32>,
+    links: Vec<(ReadLine, u64)>,
+    /// The places of all its reads, in the order of their lines.
+    by_line: Vec<u32>,
 }
 
 /// An access, with its cluster's log.
@@ -55,30 +55,39 @@ impl IndexedLog {
             let first = first_release.entry(write.address).or_insert(write.ticket);
             *first = write.ticket.min(*first);
         }
-        let is_link = |read: &&LoggedRead| {
+        let is_link = |read: &LoggedRead| {
             !read.is_narrow && first_release.get(&read.address).is_some_and(|&first| first <= read.ticket)
         };
         let index = |mut log: GlobalLog| {
             log.writes.sort_by_key(|write| write.address);
-            let links = log.reads.iter().filter(is_link).scan(0, |greatest, read| {
-                let ticket = counters.ticket_of(setting, log.cluster, read);
-                *greatest = ticket.max(*greatest);
-                Some((LoggedRead { ticket, ..*read }, *greatest))
-            });
-            let mut by_address = Vec::from_iter(0..log.reads.len() as u32);
-            by_address.sort_by_key(|&place| log.reads[place as usize].address);
-            Self { links: links.collect(), by_address, log }
+            let mut links = Vec::<(ReadLine, u64)>::new();
+            let mut greatest = 0;
+            for read in log.reads.iter().flat_map(ReadLine::words).filter(is_link) {
+                let ticket = counters.ticket_of(setting, log.cluster, &read);
+                greatest = ticket.max(greatest);
+                match links.last_mut() {
+                    Some((last, _)) if (last.read.epoch, last.read.ticket) == (read.epoch, ticket) => {
+                        last.add(read.address)
+                    }
+                    _ => links.push((ReadLine::new(LoggedRead { ticket, ..read }), greatest)),
+                }
+            }
+            let mut by_line = Vec::from_iter(0..log.reads.len() as u32);
+            by_line.sort_by_key(|&place| log.reads[place as usize].line());
+            Self { links, by_line, log }
         };
         logs.into_par_iter().map(index).collect()
     }
 
     /// The links that a view of reads holds and that may have seen a ticket from `floor` on, newest first.
-    pub fn links<'a>(&'a self, view: &'a View, floor: u64) -> impl Iterator<Item = &'a LoggedRead> {
+    pub fn links(&self, view: &View, floor: u64) -> impl Iterator<Item = LoggedRead> {
         let newest = if self.links.is_empty() { 0 } else { newest_read(view) };
-        let links = &self.links[..self.links.partition_point(|(read, _)| read.epoch.time <= newest)];
+        let links = &self.links[..self.links.partition_point(|(line, _)| line.read.epoch.time <= newest)];
         let recent =
-            links.iter().rev().take_while(move |(_, greatest)| *greatest >= floor).map(|(read, _)| read);
-        recent.filter(move |read| read.ticket >= floor && view.known(read.epoch).any())
+            links.iter().rev().take_while(move |(_, greatest)| *greatest >= floor).map(|(line, _)| line);
+        recent
+            .filter(move |line| line.read.ticket >= floor && view.known(line.read.epoch).any())
+            .flat_map(ReadLine::words)
     }
 }
 
@@ -119,16 +128,19 @@ impl<'a> Placed<'a> {
     }
 
     /// The strong reads of a write's line that it comes after, and that were late enough to see the write.
-    fn reads_of(self, write: &LoggedAccess, budget: &mut Budget) -> impl Iterator<Item = &'a LoggedRead> {
-        let IndexedLog { log, by_address, .. } = self.log;
+    fn reads_of(self, write: &LoggedAccess, budget: &mut Budget) -> impl Iterator<Item = LoggedRead> {
+        let IndexedLog { log, by_line, .. } = self.log;
         let seen = &self.logged.clock.seen;
-        let places = if seen.is_empty() { &[] } else { &by_address[..] };
-        let end = places.partition_point(|&place| log.reads[place as usize].address / LINE <= write.line);
-        let reads = places[..end].iter().rev().map(|&place| &log.reads[place as usize]);
-        reads
-            .take_while(|read| read.address / LINE == write.line)
+        let places = if seen.is_empty() { &[] } else { &by_line[..] };
+        let end = places.partition_point(|&place| log.reads[place as usize].line() <= write.line);
+        let lines = places[..end].iter().rev().map(|&place| &log.reads[place as usize]);
+        lines
+            .take_while(|line| line.line() == write.line)
             .inspect(|_| budget.0 -= 1)
-            .filter(|read| !read.is_narrow && read.ticket >= write.ticket && seen.known(read.epoch).any())
+            .filter(|ReadLine { read, .. }| {
+                !read.is_narrow && read.ticket >= write.ticket && seen.known(read.epoch).any()
+            })
+            .flat_map(ReadLine::words)
     }
 }
 
@@ -182,22 +194,22 @@ impl<'a> FlagChains<'a> {
     }
 
     /// Says whether `first` is released directly to any of these reads, and adds the others to `todo`.
-    fn follow<'r>(
+    fn follow(
         first: Placed,
         end: Epoch,
-        reads: impl Iterator<Item = &'r LoggedRead>,
+        reads: impl Iterator<Item = LoggedRead>,
         todo: &mut Vec<LoggedRead>,
         budget: &mut Budget,
     ) -> Option<bool> {
         budget.0 -= 1;
         for read in reads {
             budget.0 -= 1;
-            if first.release_for(end, read, budget).is_some() {
+            if first.release_for(end, &read, budget).is_some() {
                 return Some(true);
             } else if budget.0 < 0 {
                 return None;
             }
-            todo.push(*read);
+            todo.push(read);
         }
         (budget.0 >= 0).then_some(false)
     }

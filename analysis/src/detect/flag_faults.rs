@@ -1,20 +1,25 @@
 //! What is wrong with a flag or a lock between two clusters.
 
 use super::flag_chains::{Placed, newest_read};
-use super::global_log::{LoggedRead, LoggedWrite};
+use super::global_log::{LoggedRead, LoggedWrite, ReadLine};
 use super::race::{BrokenFlag, Lack};
 use crate::order::Strength;
 use crate::trace::{Program, SiteId};
 
-/// Only so many of a thread's latest reads are looked at.
-const MAX_READS: usize = 256;
+/// Only about so many of the words that a thread has read last are looked at.
+const MAX_READS: u32 = 256;
 
 impl<'a> Placed<'a> {
     /// The latest strong reads that it comes after, newest first.
-    fn reads(self) -> impl Iterator<Item = &'a LoggedRead> {
+    fn reads(self) -> impl Iterator<Item = &'a ReadLine> {
         let seen = &self.logged.clock.seen;
-        let latest = self.log.log.reads[..newest_read(seen) as usize].iter().rev().take(MAX_READS);
-        latest.filter(|read| seen.known(read.epoch).any())
+        let mut words = 0;
+        let latest = self.log.log.reads[..newest_read(seen) as usize].iter().rev().take_while(move |line| {
+            let has_room = words < MAX_READS;
+            words += line.count();
+            has_room
+        });
+        latest.filter(|line| seen.known(line.read.epoch).any())
     }
 
     fn has_acquired(self, read: &LoggedRead) -> bool {
@@ -31,29 +36,32 @@ impl<'a> Placed<'a> {
         reads_flag: impl Fn(SiteId) -> bool,
     ) -> Option<BrokenFlag> {
         let end = self.logged.end(bytes);
-        second.reads().filter(|read| reads_flag(read.by.site)).find_map(|read| {
-            let is_flag = |write: &&LoggedWrite| {
-                write.ticket <= read.ticket && write.follows(end) && write.site != self.logged.access.site
-            };
-            let write = self.later_writes(read.address).filter(is_flag).last()?;
-            let is_released = write.clock.gpu.knows(end);
-            let lacks = if write.is_narrow || read.is_narrow || (write.clock.block.knows(end) && !is_released)
-            {
-                Lack::Scope
-            } else if !is_released {
-                Lack::Release
-            } else if second.has_acquired(read) {
-                Lack::Count
-            } else {
-                Lack::Acquire
-            };
-            Some(BrokenFlag { write: write.site, read: read.by.site, lacks })
-        })
+        second.reads().filter(|line| reads_flag(line.read.by.site)).flat_map(ReadLine::words).find_map(
+            |read| {
+                let is_flag = |write: &&LoggedWrite| {
+                    write.ticket <= read.ticket && write.follows(end) && write.site != self.logged.access.site
+                };
+                let write = self.later_writes(read.address).filter(is_flag).last()?;
+                let is_released = write.clock.gpu.knows(end);
+                let lacks =
+                    if write.is_narrow || read.is_narrow || (write.clock.block.knows(end) && !is_released) {
+                        Lack::Scope
+                    } else if !is_released {
+                        Lack::Release
+                    } else if second.has_acquired(&read) {
+                        Lack::Count
+                    } else {
+                        Lack::Acquire
+                    };
+                Some(BrokenFlag { write: write.site, read: read.by.site, lacks })
+            },
+        )
     }
 
     /// The compare-and-swap by which it holds a lock, and the write that then gives the lock up.
     fn lock(self, program: &Program) -> Option<(&'a LoggedRead, &'a LoggedWrite)> {
-        let taken = self.reads().find(|read| program.site(read.by.site).is_exchange)?;
+        let taken =
+            self.reads().map(|line| &line.read).find(|read| program.site(read.by.site).is_exchange)?;
         let given_up = self.later_writes(taken.address).next()?;
         let is_unlock = given_up.site != taken.by.site && program.increment(given_up.site).is_none();
         is_unlock.then_some((taken, given_up))

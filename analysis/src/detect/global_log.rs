@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::pieces::{LINE, Piece, Pieces, span_of};
+use super::pieces::{LINE, Piece, Pieces, first_address, span_of};
 use super::race::{Gap, Race, Side};
 use crate::order::{Access, Actor, Clock, Epoch, Order, Past, StrongRead, StrongWrite, Use};
 use crate::trace::bytes::{ByteSet, Span};
@@ -68,7 +68,7 @@ impl LoggedWrite {
     }
 }
 
-/// A strong read.
+/// A strong read of one word.
 #[derive(Clone, Copy)]
 pub struct LoggedRead {
     pub address: u64,
@@ -82,6 +82,44 @@ pub struct LoggedRead {
     pub by: Use,
 }
 
+/// Strong reads that one row makes of one line. A warp that looks at a row of flags takes one entry, and not 32.
+#[derive(Clone, Copy)]
+pub struct ReadLine {
+    /// One of the reads. The others differ only in their addresses.
+    pub read: LoggedRead,
+    /// The bytes of the line at which they start.
+    starts: u128,
+}
+
+impl ReadLine {
+    pub fn new(read: LoggedRead) -> Self {
+        Self { read, starts: 1 << (read.address % LINE) }
+    }
+
+    pub fn line(&self) -> u64 {
+        self.read.address / LINE
+    }
+
+    /// Adds a read of another word of the line.
+    pub fn add(&mut self, address: u64) {
+        self.starts |= 1 << (address % LINE);
+    }
+
+    /// How many words are read.
+    pub fn count(&self) -> u32 {
+        self.starts.count_ones()
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = LoggedRead> {
+        let mut left = self.starts;
+        std::iter::from_fn(move || {
+            let address = (left != 0).then(|| first_address(self.line(), left))?;
+            left &= left - 1;
+            Some(LoggedRead { address, ..self.read })
+        })
+    }
+}
+
 /// A race within a cluster that stands unless other clusters have ordered its two accesses.
 pub struct Suspect {
     pub race: Race,
@@ -93,7 +131,7 @@ pub struct GlobalLog {
     pub cluster: u32,
     pub accesses: Vec<LoggedAccess>,
     pub writes: Vec<LoggedWrite>,
-    pub reads: Vec<LoggedRead>,
+    pub reads: Vec<ReadLine>,
     pub suspects: Vec<Suspect>,
     /// Between which addresses each instruction writes strongly, whether its writes are logged or not.
     pub write_hulls: FxHashMap<SiteId, Span>,
@@ -132,7 +170,7 @@ pub struct LogWriter<'a> {
     /// The latest access to a line from a site by an actor, since the last strong write.
     latest: FxHashMap<(u64, SiteId, Actor), usize>,
     /// For each warp, its latest read.
-    last_reads: FxHashMap<Actor, LoggedRead>,
+    last_reads: FxHashMap<Actor, ReadLine>,
 }
 
 impl<'a> LogWriter<'a> {
@@ -221,26 +259,39 @@ impl<'a> LogWriter<'a> {
         });
     }
 
-    /// Logs a read, and returns its number. One that can have seen nothing new, as in a spin loop, is left out.
-    pub fn read(
-        &mut self,
-        &StrongRead { by, address, size, scope, .. }: &StrongRead,
-        ticket: u64,
-    ) -> Option<u32> {
-        let epoch = Epoch { time: self.log.reads.len() as u32 + 1, ..by.epoch() };
-        let read = LoggedRead { address, size, ticket, is_narrow: scope < Scope::Gpu, epoch, by };
-        let gist =
-            |read: &LoggedRead| (read.address, read.size, read.ticket, read.is_narrow, read.epoch.lanes);
-        if !self.logs_flags || self.last_reads.get(&epoch.actor).is_some_and(|last| gist(last) == gist(&read))
-        {
+    /// Logs that some lanes have the values of a read, and returns the number of its last entry.
+    pub fn read(&mut self, read: &StrongRead, lanes: Lanes, ticket: u64) -> Option<u32> {
+        if !self.logs_flags {
+            return None;
+        }
+        let by = Use { lanes, ..read.by };
+        let is_narrow = read.scope < Scope::Gpu;
+        let mut number = None;
+        for words in read.addresses.chunk_by(|a, b| a / LINE == b / LINE) {
+            let epoch = Epoch { time: self.log.reads.len() as u32 + 1, ..by.epoch() };
+            let first = LoggedRead { address: words[0], size: read.size, ticket, is_narrow, epoch, by };
+            let mut line = ReadLine::new(first);
+            words.iter().for_each(|&address| line.add(address));
+            number = self.read_line(line).or(number);
+        }
+        number
+    }
+
+    /// A read that can have seen nothing new, as in a spin loop, is left out.
+    fn read_line(&mut self, line: ReadLine) -> Option<u32> {
+        let gist = |&ReadLine { read, starts }: &ReadLine| {
+            (read.address, starts, read.size, read.ticket, read.is_narrow, read.epoch.lanes)
+        };
+        let Epoch { actor, time, .. } = line.read.epoch;
+        if self.last_reads.get(&actor).is_some_and(|last| gist(last) == gist(&line)) {
             return None;
         } else if self.is_full() {
             self.log.lacks_flags = true;
             return None;
         }
-        self.last_reads.insert(epoch.actor, read);
-        self.log.reads.push(read);
-        Some(epoch.time)
+        self.last_reads.insert(actor, line);
+        self.log.reads.push(line);
+        Some(time)
     }
 
     /// Keeps a race for later if its second access may have learnt of its first through other clusters, and says

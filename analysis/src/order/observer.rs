@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::sync::mbarrier::{Mbarrier, Role};
 use super::sync::named_barrier::{Generation, Member};
 use super::{Clock, Epoch, Order, Past, Threads, Touch, Use};
@@ -29,10 +31,10 @@ pub trait Observer {
     #[inline(always)]
     fn strong_write(&mut self, _: &StrongWrite) {}
 
-    /// Lanes have the value of a strong read of global memory. Returns its number, if it is to go into their clocks.
-    /// Numbers must grow.
+    /// Some lanes have the values of a strong read of global memory. Returns its number, if it is to go into their
+    /// clocks. Numbers must grow.
     #[inline(always)]
-    fn strong_read(&mut self, _: &StrongRead, _ticket: u64) -> Option<u32> {
+    fn strong_read(&mut self, _: &StrongRead, _: Lanes, _ticket: u64) -> Option<u32> {
         None
     }
 }
@@ -91,12 +93,11 @@ pub struct StrongWrite<'a> {
     pub past: Past,
 }
 
-/// One address that lanes read strongly.
-#[derive(Clone, Copy)]
+/// What the lanes of one row read strongly. They share what any of them reads.
 pub struct StrongRead {
     pub by: Use,
     pub space: Space,
-    pub address: u64,
+    pub addresses: SmallVec<[u64; 32]>,
     pub size: u32,
     pub scope: Scope,
 }

@@ -1,6 +1,6 @@
 //! Replays one cluster's operations, a step at a time.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::assumptions::{AssumptionSet, MATRIX_OPS_CONVERGE, POSSIBLE_OPS_RAN, READS_SEE_EARLIER_RELEASES};
 use super::sync::cluster_barrier::ClusterBarrier;
@@ -210,7 +210,7 @@ impl<'a, O: Observer> Replay<'a, O> {
                     self.order.flags.read(StrongRead {
                         by,
                         space: Space::Global,
-                        address: HEAP,
+                        addresses: smallvec![HEAP],
                         size: 0,
                         scope: Scope::Gpu,
                     });

@@ -120,16 +120,18 @@ impl<O: Observer> Replay<'_, O> {
         let reads = operand.mode != Mode::Write
             && !is_reduction
             && order.threads.notes.assume(&READS_SEE_EARLIER_RELEASES, by.site);
-        for (lane, address) in lanes.addresses(file) {
-            if operand.writes() {
+        let is_observed = operand.space == Space::Global && O::SPACE == Space::Global;
+        if operand.writes() && (is_observed || order.threads[by.warp].knows_a_fence(by.lanes)) {
+            for (lane, address) in lanes.addresses(file) {
                 let by = Use { lanes: Lanes::one(lane), ..by };
                 let address = Address { space: operand.space, value: address };
                 let write = FlagWrite { by, address, scope, ticket, is_plain: may_be_flag };
                 order.flags.write(&mut order.threads, &mut self.observer, write);
             }
-            if reads {
-                order.flags.read(StrongRead { by, space: operand.space, address, size: lanes.size, scope });
-            }
+        }
+        if reads {
+            let addresses = lanes.addresses(file).map(|(_, address)| address).collect();
+            order.flags.read(StrongRead { by, space: operand.space, addresses, size: lanes.size, scope });
         }
     }
 

@@ -141,8 +141,8 @@ impl Observer for GlobalChecks<'_> {
         self.writer.write(write);
     }
 
-    fn strong_read(&mut self, read: &StrongRead, ticket: u64) -> Option<u32> {
-        self.writer.read(read, ticket)
+    fn strong_read(&mut self, read: &StrongRead, lanes: Lanes, ticket: u64) -> Option<u32> {
+        self.writer.read(read, lanes, ticket)
     }
 }
 

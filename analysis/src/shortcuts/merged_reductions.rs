@@ -164,7 +164,7 @@ impl Observer for MergedReductions<'_> {
         }
     }
 
-    fn strong_read(&mut self, read: &StrongRead, ticket: u64) -> Option<u32> {
-        self.checks.strong_read(read, ticket)
+    fn strong_read(&mut self, read: &StrongRead, lanes: Lanes, ticket: u64) -> Option<u32> {
+        self.checks.strong_read(read, lanes, ticket)
     }
 }

@@ -154,13 +154,10 @@ impl Flags {
         }
     }
 
-    /// The lanes of a row share what any of them reads.
+    /// Lanes start a strong read.
+    #[inline]
     pub(in crate::order) fn read(&mut self, read: StrongRead) {
-        let reading = &mut self.state(read.by.warp).reading;
-        let gist = |read: &StrongRead| (read.by.lanes, read.address, read.size);
-        if reading.last().is_none_or(|last| gist(last) != gist(&read)) {
-            reading.push(read);
-        }
+        self.state(read.by.warp).reading.push(read);
     }
 
     /// Whether any lane of a warp waits for the value of a strong read.
@@ -184,22 +181,31 @@ impl Flags {
                 return true;
             }
             *have_read |= lanes;
-            if let Some(released) = self.released.get(&Address { space: read.space, value: read.address }) {
-                if read.address == HEAP || threads.notes.assume(&IMPLICIT_ACQUIRE, read.by.site) {
+            let is_heap = read.addresses[..] == [HEAP];
+            let addresses = if self.released.is_empty() { &[] } else { &read.addresses[..] };
+            let mut last = None;
+            for &value in addresses {
+                let Some(released) = self.released.get(&Address { space: read.space, value }) else {
+                    continue;
+                };
+                // Neighbouring words were mostly released together.
+                if last.replace(released).is_some_and(|last| Arc::ptr_eq(last, released)) {
+                    continue;
+                }
+                if is_heap || threads.notes.assume(&IMPLICIT_ACQUIRE, read.by.site) {
                     threads[warp].update(lanes, |_, clock| clock.join_released(released));
                 } else {
                     unacquired.push((lanes, released.clone()));
                 }
             }
-            let done = StrongRead { by: Use { lanes, ..read.by }, ..*read };
             if read.space == Space::Global
-                && let Some(number) = observer.strong_read(&done, ticket)
+                && let Some(number) = observer.strong_read(read, lanes, ticket)
             {
                 let epoch = Epoch { actor: warp.into(), lanes: lanes | threads[warp].absent, time: number };
                 threads[warp].update(lanes, |_, clock| {
                     clock.seen.raise(epoch);
                     clock.latest_ticket = clock.latest_ticket.max(ticket);
-                    if read.address == HEAP {
+                    if is_heap {
                         clock.acquired.raise(epoch);
                     }
                 });
