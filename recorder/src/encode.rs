@@ -14,7 +14,7 @@ use crate::span::{Rows, Span};
 /// A row is fetched from memory this many rows before its turn.
 const AHEAD: usize = 16;
 /// The program and the draining come first.
-pub const NICE: i32 = 5;
+const NICE: i32 = 5;
 
 /// Encodes spans until there are no more.
 pub fn serve(recording: &Recording, spans: Receiver<Span>) {

@@ -2,9 +2,6 @@
 //!
 //! Such a trace gives up the files of events that the follower is done with. While it is over its size all the same,
 //! the encoders wait for the follower, and the GPU for them. A follower that has nothing to do is never waited for.
-//!
-//! At first the encoders come before the follower, so that the program gets on. Once the trace is filling, the follower
-//! comes first. The encoders then use the cores that it leaves idle, and seldom get so far ahead that they must wait.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -12,21 +9,14 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError::Timeout};
 use warptrace_schema::{Ending, Finished};
 
-use crate::encode;
 use crate::options::Follower;
 use crate::recording::Recording;
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(1);
 /// Room is asked for each time that this share of the trace's size has been written. The follower may lag by as much.
 const SHARES: u64 = 4;
-/// A follower that comes first would take a few launches at a time, and read each file again and again. So it lets
-/// this share of the trace's size be written, or this time pass.
-const BATCH_SHARES: u64 = 8;
-const BATCH_TIME: Duration = Duration::from_millis(100);
 /// Finding room takes longer as the program goes on. It is given at most this share of the time.
 const TIME_SHARES: u32 = 5;
-/// The niceness of a follower that comes after the encoders.
-const MEEK: i32 = encode::NICE + 10;
 
 /// How many bytes may have been written, in all, before the encoders wait.
 pub struct Lead(AtomicU64);
@@ -47,14 +37,9 @@ struct Room {
 }
 
 impl Room {
-    fn is_filling(&self, written: u64) -> bool {
-        written - self.freed > self.size / 2
-    }
-
     fn is_due(&self, written: u64) -> bool {
-        self.is_filling(written)
-            && written - self.asked_at >= self.size / SHARES
-            && Instant::now() >= self.next
+        let is_filling = written - self.freed > self.size / 2;
+        is_filling && written - self.asked_at >= self.size / SHARES && Instant::now() >= self.next
     }
 
     /// How far the encoders may get while the follower works on what has been written.
@@ -75,22 +60,17 @@ impl Recording<'_> {
     pub fn feed(&self, follower: Follower, over: &Receiver<()>) {
         let size = self.options.temporary_size.unwrap_or(u64::MAX);
         let mut room = Room { size, freed: 0, asked_at: 0, next: Instant::now() };
-        let (mut pools, mut told) = ([None, None], Vec::new());
-        let (mut began, mut written_then) = (Instant::now(), 0);
+        let (mut pool, mut told) = (None, Vec::new());
         while over.recv_timeout(FOLLOW_EVERY) == Err(Timeout) {
             let (end, written) = (self.files.end(), self.written());
-            let comes_first = room.is_filling(written);
-            if comes_first && written - written_then < size / BATCH_SHARES && began.elapsed() < BATCH_TIME {
-                continue;
-            }
             let launches = self.host.lock().unwrap().take_finished(end);
             if launches.is_empty() {
                 continue;
             }
-            (began, written_then) = (Instant::now(), written);
-            let nice = move |_| _ = rustix::process::nice(if comes_first { 0 } else { MEEK });
-            let new_pool = || rayon::ThreadPoolBuilder::new().start_handler(nice).build();
-            let Ok(pool) = pools[usize::from(comes_first)].get_or_insert_with(new_pool) else { return };
+            // The encoders come first, since the GPU waits for them.
+            let meek =
+                || rayon::ThreadPoolBuilder::new().start_handler(|_| _ = rustix::process::nice(15)).build();
+            let Ok(pool) = pool.get_or_insert_with(meek) else { return };
             let _waited_for = Waiting::begin(&self.lead, room.lead(written));
             pool.install(|| {
                 let (sites, kernels) = self.code.news(&mut told);
