@@ -16,7 +16,7 @@ use crate::trace::{Chunk, File, Joiner, KernelFeatures, LaunchId};
 
 /// How many rows one series may hold. A cluster that would take it past that is replayed as its rows come. The
 /// pipelines that use mbarriers have few and long clusters, and gain the most.
-const MAX_ROWS: usize = 1 << 16;
+const MAX_ROWS: usize = 1 << 18;
 const MAX_ROWS_OF_PIPELINES: usize = 3 << 18;
 
 /// Whether the rows of a kernel's clusters depend on timing.
