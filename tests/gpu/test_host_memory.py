@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 PYTORCH = Path(__file__).parent.parent / "programs/pytorch"
+CPU_ACCESSES = PYTORCH.parent / "cpu_accesses.cu"
 FUNCTIONS = [
     (file, name)
     for file in ["streams.py", "tensors.py"]
@@ -21,14 +22,13 @@ def rules(report):
     return {finding["rule"] for finding in report["findings"]}
 
 
-def test_the_cpus_accesses(warptrace, build):
-    program = build("tests/programs/cpu_accesses.cu", *FLAGS)
-    scenarios = subprocess.run([program], capture_output=True, text=True, check=True).stdout.split()
-    assert scenarios
-    for name in scenarios:
-        assert warptrace.run("check", "--", program, name, "ok").returncode == 0, name
-        (finding,) = warptrace.report("check", "--", program, name, "bug")["findings"]
-        assert finding["sites"][0]["text"].endswith(f"// @{name}"), finding
+@pytest.mark.parametrize("name", re.findall(r"// @(\w+)", CPU_ACCESSES.read_text()))
+def test_the_cpus_accesses(warptrace, build, name):
+    program = build(CPU_ACCESSES, *FLAGS)
+    correct = warptrace.run("check", "--", program, name, "ok")
+    assert correct.returncode == 0, correct
+    report = warptrace.report("check", "--", program, name, "bug")
+    assert [finding["sites"][0]["text"].rpartition("// @")[2] for finding in report["findings"]] == [name], report
 
 
 def test_a_pool_that_uses_nvtx(warptrace, build):

@@ -16,7 +16,7 @@ use crate::{Access, OBSERVER, imports, machine, state, threads};
 const OURS: [c_int; 2] = [SIGSEGV, SIGTRAP];
 /// The `si_code`s of a fault on a page that is there, but closed.
 const CLOSED: [c_int; 2] = [2, 4];
-/// A thread may be busy, or new and so have every signal blocked for a moment. The threads are tried this often.
+/// A thread that blocks our signals may be busy for now. The threads are tried this often.
 const MOST_LOOKS: u32 = 16;
 /// A gather can touch more pages than this. The others are opened.
 const MOST_LOANS: usize = 4;
@@ -64,6 +64,9 @@ thread_local! {
     static LOANS: Cell<[u64; MOST_LOANS]> = const { Cell::new([0; MOST_LOANS]) };
     /// The generation at which this thread last tried again a fault that no watch explained.
     static RETRIED: Cell<Option<u64>> = const { Cell::new(None) };
+    /// The instruction and address of that fault, and how many watches had begun. Its page was open for another thread,
+    /// and may close before the instruction has run. Telling of each try would make one access look like a loop that polls.
+    static TOLD: Cell<Option<[u64; 3]>> = const { Cell::new(None) };
 }
 
 fn empty_action() -> sigaction {
@@ -161,8 +164,10 @@ fn fault(address: u64, context: &mut ucontext_t) -> bool {
         let generation = passage.is_none().then_some(state.watches.generation);
         tries_again = passage.is_some() || RETRIED.get() != generation;
         RETRIED.set(generation.filter(|_| tries_again));
+        let attempt = [machine::instruction(context), address, state.watches.begun];
+        let is_news = TOLD.replace(passage.is_none().then_some(attempt)) != Some(attempt);
         drop(state);
-        if let Some(observer) = observer.filter(|_| conflicts && tries_again) {
+        if let Some(observer) = observer.filter(|_| conflicts && tries_again && is_news) {
             (observer.access)(access.clone());
         }
         if let Some(observer) = OBSERVER.get().filter(|_| passage.is_some_and(|it| it != Passage::Step)) {
@@ -183,7 +188,7 @@ fn fault(address: u64, context: &mut ucontext_t) -> bool {
 fn wanted_passage(context: &ucontext_t, access: &Access, is_in_program: bool) -> Passage {
     let is_in_libc = imports::is_in_libc(machine::instruction(context));
     let blocks_traps = Mask::has_ours(*Mask::within(&mut context.uc_sigmask.clone()));
-    if is_in_libc && machine::is_atomic(context) {
+    if is_in_libc && (machine::is_atomic(context) || imports::takes_a_lock(machine::instruction(context))) {
         Passage::Spare
     } else if !is_in_program
         || blocks_traps

@@ -82,21 +82,23 @@ fn ask_to_unblock(thread: &Path) -> Option<()> {
     (result == 0).then_some(())
 }
 
-/// Unblocks our signals in the other threads, and says whether none has them blocked now.
+/// Unblocks our signals in the other threads, and says whether none has them blocked now. A thread that is starting or
+/// ending has every signal blocked for a moment, and is waited for.
 pub fn unblock_others() -> bool {
     let own = std::fs::read_link("/proc/thread-self").unwrap_or_default();
     let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return false };
     let others = threads.flatten().filter(|thread| !own.ends_with(thread.file_name()));
-    let blocking: Vec<PathBuf> =
-        others.map(|thread| thread.path()).filter(|thread| blocks_ours(thread)).collect();
-    if !blocking.iter().all(|thread| ask_to_unblock(thread).is_some()) {
-        return false;
-    }
-    (0..PATIENCE).any(|_| {
-        let is_done = !blocking.iter().any(|thread| blocks_ours(thread));
-        if !is_done {
-            std::thread::sleep(Duration::from_micros(100));
+    // Each with whether it has been asked.
+    let mut blocking: Vec<(PathBuf, bool)> = others.map(|thread| (thread.path(), false)).collect();
+    for _ in 0..PATIENCE {
+        blocking.retain(|(thread, _)| blocks_ours(thread));
+        if blocking.is_empty() {
+            return true;
         }
-        is_done
-    })
+        for (thread, is_asked) in blocking.iter_mut().filter(|(_, is_asked)| !is_asked) {
+            *is_asked = ask_to_unblock(thread).is_some();
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    false
 }

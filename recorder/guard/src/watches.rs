@@ -43,6 +43,8 @@ pub struct Watches {
     latest: (u64, u32),
     /// Counts the changes of any page's rights.
     pub generation: u64,
+    /// Counts the watches that have begun.
+    pub begun: u64,
 }
 
 /// What becomes of a page after a fault.
@@ -82,6 +84,7 @@ impl Watches {
         if self.is_stopped {
             return false;
         }
+        self.begun += 1;
         let steps_left = (BUDGET.saturating_sub(self.steps_taken) / 2).max(FEW_STEPS);
         let mut is_whole = common(&area.pages, used.bytes()) == *used.bytes();
         let watch = Watch { work, used, area: area.clone(), opened: Vec::new(), steps_left };
@@ -141,7 +144,9 @@ impl Watches {
     pub fn pass(&mut self, access: &Access, wanted: Passage) -> Option<Passage> {
         let address = access.bytes.start;
         let fewest = self.all.iter().filter(|watch| watch.forbids(access)).map(|it| it.steps_left).min()?;
-        if self.loans.iter().chain(&self.spared).any(|bytes| self.keeps_open(bytes, address)) {
+        // A loan ends, so it does not do for a page that must stay open.
+        let loans = self.loans.iter().filter(|_| wanted != Passage::Spare);
+        if loans.chain(&self.spared).any(|bytes| self.keeps_open(bytes, address)) {
             return None;
         }
         self.latest = (address, if self.latest.0 == address { self.latest.1 + 1 } else { 0 });

@@ -163,21 +163,53 @@ fn a_blocked_call_keeps_its_page() {
 fn threads_share_a_page_and_a_lock_on_it() {
     let start = download();
     let lock = at(start + 1024).expose_provenance();
+    let in_threads = |work: &(dyn Fn(u64) + Sync)| {
+        std::thread::scope(|scope| (0..4).for_each(|thread| _ = scope.spawn(move || work(thread))))
+    };
+    in_threads(&|thread| {
+        block_all_signals();
+        (0..200).for_each(|_| store(start + 512 + thread, load(start + 512 + thread) + 1));
+    });
+    // The lock's page is spared once taking it has faulted.
+    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+    c!(pthread_mutex_lock(pointer(lock)));
+    c!(pthread_mutex_unlock(pointer(lock)));
+    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+    load(start);
+    assert_eq!(seen(start), []);
+    in_threads(&|_| {
+        for _ in 0..50 {
+            c!(pthread_mutex_lock(pointer(lock)));
+            store(start + 600, load(start + 600) + 1);
+            warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+            c!(pthread_mutex_unlock(pointer(lock)));
+        }
+    });
+    assert_eq!([512, 513, 514, 515, 600].map(|offset| load(start + offset)), [200; 5]);
+}
+
+/// A load faults again and again while other threads open and close its page. Told each time, it would pass for a poll.
+fn an_access_is_told_once_however_often_it_faults() {
+    let start = pinned();
+    warptrace_guard::watch(Work::default(), Use::Reaches(start..start + PAGE));
+    let ready = &AtomicU64::new(0);
     std::thread::scope(|scope| {
-        for thread in 0..4 {
+        for thread in 0..2 {
             scope.spawn(move || {
-                block_all_signals();
-                (0..200).for_each(|_| store(start + 512 + thread, load(start + 512 + thread) + 1));
-                for _ in 0..50 {
-                    c!(pthread_mutex_lock(pointer(lock)));
-                    store(start + 600, load(start + 600) + 1);
-                    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
-                    c!(pthread_mutex_unlock(pointer(lock)));
+                for turn in 0..PAGE / 2 {
+                    ready.fetch_add(1, SeqCst);
+                    while ready.load(SeqCst) < 2 * (turn + 1) {
+                        std::thread::yield_now();
+                    }
+                    load(start + 2 * turn + thread);
                 }
             });
         }
     });
-    assert_eq!([512, 513, 514, 515, 600].map(|offset| load(start + offset)), [200; 5]);
+    let mut told = seen(start);
+    told.sort_unstable();
+    assert!(told.len() as u64 >= PAGE / 2);
+    assert_eq!(told.array_windows().filter(|[a, b]| a == b).count(), 0);
 }
 
 fn block_all_signals() {
@@ -216,6 +248,19 @@ fn nothing_is_closed_under_such_a_thread_that_must_not_be_woken() {
     older_thread(|| _ = c!(pause()));
     let start = pinned();
     assert!(!warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100)));
+}
+
+/// The C library blocks every signal in a thread that is starting or ending.
+fn a_thread_that_blocks_faults_for_a_moment_is_waited_for() {
+    let guard = format!("/proc/self/task/{}/status", c!(gettid()));
+    let is_waiting = |status: String| status.contains("sleeping") && status.contains("SigBlk:\tffff");
+    let ending = older_thread(move || {
+        while !is_waiting(std::fs::read_to_string(&guard).unwrap()) {
+            c!(usleep(100));
+        }
+    });
+    download();
+    ending.join().unwrap();
 }
 
 fn a_child_has_open_pages() {
@@ -310,8 +355,10 @@ fn main() {
         a_read_in_the_background_ends_all_watches
         a_blocked_call_keeps_its_page
         threads_share_a_page_and_a_lock_on_it
+        an_access_is_told_once_however_often_it_faults
         an_older_worker_that_blocks_faults_survives_one
         nothing_is_closed_under_such_a_thread_that_must_not_be_woken
+        a_thread_that_blocks_faults_for_a_moment_is_waited_for
         a_child_has_open_pages
         the_programs_handler_gets_its_own_faults_only
         a_child_that_shares_memory_has_its_own_handlers
