@@ -28,8 +28,8 @@ const BREATH: Duration = Duration::from_micros(100);
 
 /// So many spans are ready before the first row.
 const WARM_FOR_A_CORE: usize = 6;
-/// After so many spans, only so many wait for an encoder. A longer queue saves a run only a moment at its end, and the
-/// analysis of a long run has better use for the memory.
+/// After so many spans, only so many wait for an encoder, if the run is being analysed too. All cores are busy then, and
+/// the analysis has better use for the memory.
 const LONG_RUN: u32 = 1 << 9;
 const SHORT_QUEUE: usize = 24;
 
@@ -97,15 +97,15 @@ impl Recording<'_> {
         spare.unwrap_or_else(|| Rows::with_capacity(FULL + GULP))
     }
 
-    fn is_long(&self) -> bool {
-        self.files.numbered.load(Relaxed) > LONG_RUN
+    fn keeps_few_spans(&self) -> bool {
+        self.is_followed.load(Relaxed) && self.files.numbered.load(Relaxed) > LONG_RUN
     }
 
     /// Takes back the memory of a span that has been encoded.
     pub fn recycle(&self, mut rows: Rows) {
         rows.clear();
         let mut spare = self.spare_rows.lock().unwrap();
-        if !self.is_long() || spare.len() < SHORT_QUEUE {
+        if !self.keeps_few_spans() || spare.len() < SHORT_QUEUE {
             spare.push(rows);
         }
     }
@@ -127,7 +127,7 @@ impl Recording<'_> {
 /// Drains the rings until their process has ended.
 pub fn serve(recording: &Recording, rings: &Rings, launches: &Arc<Launches>, spans: &Sender<Span>) {
     let hand_on = |rows: &mut Rows, series: &mut Option<u32>| {
-        while recording.is_long() && spans.len() >= SHORT_QUEUE {
+        while recording.keeps_few_spans() && spans.len() >= SHORT_QUEUE {
             thread::sleep(BREATH);
         }
         admit::runs_in(recording, launches, rows);

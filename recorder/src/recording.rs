@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 use std::thread;
 
 use anyhow::Result;
@@ -38,6 +38,8 @@ pub struct Recording<'a> {
     pub saves: AtomicU32,
     /// Memory for the next spans.
     pub spare_rows: Mutex<Vec<Rows>>,
+    /// Whether launches are analysed as they finish.
+    pub is_followed: AtomicBool,
     pub lead: Lead,
     size: AtomicU64,
     gaps: Mutex<BTreeMap<(GapKind, String), u64>>,
@@ -82,6 +84,7 @@ impl<'a> Recording<'a> {
             processes: 0.into(),
             gaps: Mutex::default(),
             spare_rings: Mutex::default(),
+            is_followed: false.into(),
         }
     }
 

@@ -32,6 +32,7 @@ pub fn run(
     let over = &AtomicBool::new(false);
     let address = listener.local_addr()?;
     recording.host.lock().unwrap().unfollowed = follower.is_some().then(Default::default);
+    recording.is_followed.store(follower.is_some(), Relaxed);
     let ending = thread::scope(|scope| {
         let (running, ended) = bounded(0);
         if let Some(follower) = follower {
