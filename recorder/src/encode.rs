@@ -13,12 +13,11 @@ use crate::span::{Rows, Span};
 
 /// A row is fetched from memory this many rows before its turn.
 const AHEAD: usize = 16;
-/// The program and the draining come first.
-const NICE: i32 = 5;
 
 /// Encodes spans until there are no more.
 pub fn serve(recording: &Recording, spans: Receiver<Span>) {
-    let _ = rustix::process::nice(NICE);
+    // The program and the draining come first.
+    let _ = rustix::process::nice(5);
     let (mut sorter, mut writer) = (Sorter::default(), None);
     for Span { rows, launches, number, series } in spans {
         if recording.files.takes(number) {
@@ -49,6 +48,7 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
     writer.begin(pieces.len() / 2, pieces.len() / BOX_PIECES)?;
     let mut interner = Interner::new(writer, pieces.len());
     let (mut next, mut all_exits) = (0, vec![0; sorter.launches.len()]);
+    // Rows with lists of offsets are longer, so more of each is fetched ahead.
     let has_lists = 2 * pieces.len() > 7 * rows.arrivals.len();
     // The latest event of a kernel that synchronises, without its place in time.
     let mut last = Event::default();

@@ -36,26 +36,25 @@ impl<'a> Placed<'a> {
         reads_flag: impl Fn(SiteId) -> bool,
     ) -> Option<BrokenFlag> {
         let end = self.logged.end(bytes);
-        second.reads().filter(|line| reads_flag(line.read.by.site)).flat_map(ReadLine::words).find_map(
-            |read| {
-                let is_flag = |write: &&LoggedWrite| {
-                    write.ticket <= read.ticket && write.follows(end) && write.site != self.logged.access.site
-                };
-                let write = self.later_writes(read.address).filter(is_flag).last()?;
-                let is_released = write.clock.gpu.knows(end);
-                let lacks =
-                    if write.is_narrow || read.is_narrow || (write.clock.block.knows(end) && !is_released) {
-                        Lack::Scope
-                    } else if !is_released {
-                        Lack::Release
-                    } else if second.has_acquired(&read) {
-                        Lack::Count
-                    } else {
-                        Lack::Acquire
-                    };
-                Some(BrokenFlag { write: write.site, read: read.by.site, lacks })
-            },
-        )
+        let lines = second.reads().filter(|line| reads_flag(line.read.by.site));
+        lines.flat_map(ReadLine::words).find_map(|read| {
+            let is_flag = |write: &&LoggedWrite| {
+                write.ticket <= read.ticket && write.follows(end) && write.site != self.logged.access.site
+            };
+            let write = self.later_writes(read.address).filter(is_flag).last()?;
+            let is_released = write.clock.gpu.knows(end);
+            let lacks = if write.is_narrow || read.is_narrow || (write.clock.block.knows(end) && !is_released)
+            {
+                Lack::Scope
+            } else if !is_released {
+                Lack::Release
+            } else if second.has_acquired(&read) {
+                Lack::Count
+            } else {
+                Lack::Acquire
+            };
+            Some(BrokenFlag { write: write.site, read: read.by.site, lacks })
+        })
     }
 
     /// The compare-and-swap by which it holds a lock, and the write that then gives the lock up.

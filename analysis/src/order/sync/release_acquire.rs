@@ -154,9 +154,10 @@ impl Flags {
         }
     }
 
-    /// Lanes start a strong read.
+    /// Lanes start a strong read. In a spin loop they all have one address, which is then looked up once.
     #[inline]
-    pub(in crate::order) fn read(&mut self, read: StrongRead) {
+    pub(in crate::order) fn read(&mut self, mut read: StrongRead) {
+        read.addresses.dedup();
         self.state(read.by.warp).reading.push(read);
     }
 
