@@ -163,29 +163,30 @@ fn a_blocked_call_keeps_its_page() {
 fn threads_share_a_page_and_a_lock_on_it() {
     let start = download();
     let lock = at(start + 1024).expose_provenance();
-    let in_threads = |work: &(dyn Fn(u64) + Sync)| {
-        std::thread::scope(|scope| (0..4).for_each(|thread| _ = scope.spawn(move || work(thread))))
-    };
-    in_threads(&|thread| {
-        block_all_signals();
-        (0..200).for_each(|_| store(start + 512 + thread, load(start + 512 + thread) + 1));
-    });
-    // The lock's page is spared once taking it has faulted.
-    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
-    c!(pthread_mutex_lock(pointer(lock)));
-    c!(pthread_mutex_unlock(pointer(lock)));
-    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
-    load(start);
-    assert_eq!(seen(start), []);
-    in_threads(&|_| {
-        for _ in 0..50 {
-            c!(pthread_mutex_lock(pointer(lock)));
-            store(start + 600, load(start + 600) + 1);
-            warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
-            c!(pthread_mutex_unlock(pointer(lock)));
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            scope.spawn(move || {
+                block_all_signals();
+                (0..200).for_each(|_| store(start + 512 + thread, load(start + 512 + thread) + 1));
+                for _ in 0..50 {
+                    c!(pthread_mutex_lock(pointer(lock)));
+                    store(start + 600, load(start + 600) + 1);
+                    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+                    c!(pthread_mutex_unlock(pointer(lock)));
+                }
+            });
         }
     });
     assert_eq!([512, 513, 514, 515, 600].map(|offset| load(start + offset)), [200; 5]);
+}
+
+fn taking_a_lock_spares_its_page() {
+    let start = download();
+    c!(pthread_mutex_lock(at(start + 1024).cast()));
+    c!(pthread_mutex_unlock(at(start + 1024).cast()));
+    warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100));
+    load(start);
+    assert_eq!(seen(start), []);
 }
 
 /// A load faults again and again while other threads open and close its page. Told each time, it would pass for a poll.
@@ -355,6 +356,7 @@ fn main() {
         a_read_in_the_background_ends_all_watches
         a_blocked_call_keeps_its_page
         threads_share_a_page_and_a_lock_on_it
+        taking_a_lock_spares_its_page
         an_access_is_told_once_however_often_it_faults
         an_older_worker_that_blocks_faults_survives_one
         nothing_is_closed_under_such_a_thread_that_must_not_be_woken
