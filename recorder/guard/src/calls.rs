@@ -37,6 +37,8 @@ enum Shape {
     Message(Way),
     /// Any may point to something, of a length that is not known.
     Pointers,
+    /// The first is a lock, which the kernel reads if the thread has to wait.
+    Lock,
     /// It starts transfers that outlast it.
     Background,
     Action,
@@ -67,6 +69,10 @@ const FUNCTIONS: &[(&CStr, Shape)] = {
         Pointers => c"stat" c"stat64" c"fstat" c"fstat64" c"__fxstat" c"__fxstat64" c"__xstat" c"__xstat64";
         Pointers => c"poll" c"select" c"epoll_wait" c"pipe" c"pipe2" c"nanosleep" c"clock_nanosleep" c"waitpid";
         Pointers => c"getcwd" c"readlink" c"uname" c"getrusage";
+        Lock => c"pthread_mutex_lock" c"pthread_mutex_timedlock" c"pthread_mutex_clocklock" c"pthread_barrier_wait";
+        Lock => c"pthread_rwlock_rdlock" c"pthread_rwlock_timedrdlock" c"pthread_rwlock_clockrdlock";
+        Lock => c"pthread_rwlock_wrlock" c"pthread_rwlock_timedwrlock" c"pthread_rwlock_clockwrlock";
+        Lock => c"sem_wait" c"sem_timedwait" c"sem_clockwait";
         Background => c"aio_read" c"aio_read64" c"aio_write" c"aio_write64" c"lio_listio" c"lio_listio64";
         Background => c"io_submit" c"io_uring_submit" c"io_uring_submit_and_wait";
         Action => c"sigaction";
@@ -79,15 +85,15 @@ const FUNCTIONS: &[(&CStr, Shape)] = {
 /// What each of [`FUNCTIONS`] was before.
 static ORIGINALS: [AtomicUsize; FUNCTIONS.len()] = [const { AtomicUsize::new(0) }; FUNCTIONS.len()];
 
-/// One stand-in for each number below 80.
-const STAND_INS: [[Function; 8]; 10] = {
+/// One stand-in for each number below 96.
+const STAND_INS: [[Function; 8]; 12] = {
     macro_rules! rows {
         ($($row:literal)+) => {
             [$([stand_in::<$row, 0>, stand_in::<$row, 1>, stand_in::<$row, 2>, stand_in::<$row, 3>,
                 stand_in::<$row, 4>, stand_in::<$row, 5>, stand_in::<$row, 6>, stand_in::<$row, 7>]),+]
         };
     }
-    rows!(0 1 2 3 4 5 6 7 8 9)
+    rows!(0 1 2 3 4 5 6 7 8 9 10 11)
 };
 const _: () = assert!(FUNCTIONS.len() <= STAND_INS.as_flattened().len());
 
@@ -125,6 +131,10 @@ unsafe fn call(number: usize, words: Words) -> usize {
             Shape::Action => signals::set_action(words, original),
             Shape::Handler(flags) => signals::set_handler(words, flags, original),
             Shape::Mask => signals::set_mask(words, original),
+            Shape::Lock => {
+                spare(words[0] as u64);
+                original(words)
+            }
             Shape::Background => {
                 stop_watching();
                 original(words)
@@ -144,6 +154,20 @@ unsafe fn call(number: usize, words: Words) -> usize {
 fn stop_watching() {
     let had_any = state::lock().watches.stop();
     if let Some(observer) = OBSERVER.get().filter(|_| had_any) {
+        (observer.gave_up)();
+    }
+}
+
+/// Keeps a lock's page open for good. A loan would not do, since waking a waiter hands the page to the kernel too.
+fn spare(lock: u64) {
+    let bytes = lock..lock.saturating_add(1);
+    if !may_hold(&bytes) || state::is_holder() {
+        return;
+    }
+    let mut state = state::lock();
+    let was_watched = state.memory.holder(lock).is_some() && state.watches.spare(bytes);
+    drop(state);
+    if let Some(observer) = OBSERVER.get().filter(|_| was_watched) {
         (observer.gave_up)();
     }
 }

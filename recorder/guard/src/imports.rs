@@ -47,35 +47,6 @@ pub fn is_in_libc(address: u64) -> bool {
     LIBC.get().is_some_and(|libc| libc.contains(&address))
 }
 
-/// The C library's functions that look at a lock before they try to take it, and may then sleep on it.
-const LOCKING: [&CStr; 7] = [
-    c"pthread_mutex_lock",
-    c"pthread_mutex_timedlock",
-    c"pthread_mutex_clocklock",
-    c"pthread_rwlock_rdlock",
-    c"pthread_rwlock_wrlock",
-    c"sem_wait",
-    c"sem_timedwait",
-];
-static LOCKING_CODE: OnceLock<Vec<Bytes>> = OnceLock::new();
-
-pub fn takes_a_lock(address: u64) -> bool {
-    LOCKING_CODE.get().is_some_and(|functions| functions.iter().any(|code| code.contains(&address)))
-}
-
-/// The code of the exported function at an address.
-fn function_at(address: usize) -> Option<Bytes> {
-    const RTLD_DL_SYMENT: c_int = 1;
-    let mut info = std::mem::MaybeUninit::uninit();
-    let mut symbol = std::ptr::null_mut();
-    // SAFETY: with this flag the loader gives the address of a symbol, or leaves the null.
-    let symbol = unsafe {
-        libc::dladdr1(with_exposed_provenance(address), info.as_mut_ptr(), &mut symbol, RTLD_DL_SYMENT);
-        symbol.cast::<Elf64_Sym>().as_ref()?
-    };
-    Some(address as u64..address as u64 + symbol.st_size)
-}
-
 /// Gives `visit` each loaded object, until it returns false.
 fn each_object(mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
     unsafe extern "C" fn step(object: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
@@ -159,7 +130,6 @@ fn stand_ins(objects: &[Object]) -> BTreeMap<&'static CStr, usize> {
     if let Some(object) = find(libc, c"gnu_get_libc_version").and_then(holder) {
         LIBC.get_or_init(|| object.extent());
     }
-    _ = LOCKING_CODE.set(LOCKING.iter().filter_map(|name| function_at(find(libc, name)?)).collect());
     // An executable that takes a function's address exports its own jump to it, which would lead back to the stand-in.
     let is_in_library = |&address: &usize| holder(address).is_some_and(|object| !object.name.is_empty());
     let original =

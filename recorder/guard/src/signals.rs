@@ -188,7 +188,7 @@ fn fault(address: u64, context: &mut ucontext_t) -> bool {
 fn wanted_passage(context: &ucontext_t, access: &Access, is_in_program: bool) -> Passage {
     let is_in_libc = imports::is_in_libc(machine::instruction(context));
     let blocks_traps = Mask::has_ours(*Mask::within(&mut context.uc_sigmask.clone()));
-    if is_in_libc && (machine::is_atomic(context) || imports::takes_a_lock(machine::instruction(context))) {
+    if is_in_libc && machine::is_atomic(context) {
         Passage::Spare
     } else if !is_in_program
         || blocks_traps

@@ -86,7 +86,8 @@ impl Watches {
         }
         self.begun += 1;
         let steps_left = (BUDGET.saturating_sub(self.steps_taken) / 2).max(FEW_STEPS);
-        let mut is_whole = common(&area.pages, used.bytes()) == *used.bytes();
+        let mut is_whole = common(&area.pages, used.bytes()) == *used.bytes()
+            && self.spared.iter().all(|bytes| area.part(bytes).pages.is_empty());
         let watch = Watch { work, used, area: area.clone(), opened: Vec::new(), steps_left };
         let same = self.all.iter_mut().find(|old| old.work.stream == work.stream && old.used == watch.used);
         if let Some(old) = same {
@@ -180,6 +181,16 @@ impl Watches {
     /// Whether opening `bytes` opens an address too.
     fn keeps_open(&self, bytes: &Bytes, address: u64) -> bool {
         self.all.iter().any(|watch| watch.area.part(bytes).pages.contains(&address))
+    }
+
+    /// Keeps the page of these bytes open until they are freed. Says whether a watch loses it.
+    pub fn spare(&mut self, bytes: Bytes) -> bool {
+        if self.spared.contains(&bytes) {
+            return false;
+        }
+        self.spared.push(bytes.clone());
+        self.refresh_around(&bytes);
+        self.keeps_open(&bytes, bytes.start)
     }
 
     pub fn lend(&mut self, bytes: Bytes) {

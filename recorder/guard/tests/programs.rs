@@ -189,6 +189,17 @@ fn taking_a_lock_spares_its_page() {
     assert_eq!(seen(start), []);
 }
 
+/// The page could otherwise close between a thread's look at the lock and its sleep, which aborts the program.
+fn a_lock_that_was_taken_before_any_watch_keeps_its_page_too() {
+    let start = pinned();
+    c!(pthread_mutex_lock(at(start + 1024).cast()));
+    assert!(!warptrace_guard::watch(Work::default(), Use::Writes(start..start + 100)));
+    assert!(warptrace_guard::watch(Work::default(), Use::Writes(start + PAGE..start + PAGE + 100)));
+    load(start);
+    load(start + PAGE);
+    assert_eq!(seen(start), [(PAGE, false)]);
+}
+
 /// A load faults again and again while other threads open and close its page. Told each time, it would pass for a poll.
 fn an_access_is_told_once_however_often_it_faults() {
     let start = pinned();
@@ -357,6 +368,7 @@ fn main() {
         a_blocked_call_keeps_its_page
         threads_share_a_page_and_a_lock_on_it
         taking_a_lock_spares_its_page
+        a_lock_that_was_taken_before_any_watch_keeps_its_page_too
         an_access_is_told_once_however_often_it_faults
         an_older_worker_that_blocks_faults_survives_one
         nothing_is_closed_under_such_a_thread_that_must_not_be_woken
