@@ -68,7 +68,11 @@ pub fn record_followed(
     let mut program =
         Program::new(&options.command, &install::injected_library()?, &socket, options.divert_output)?;
 
-    let recording = Recording::new(options, library, TraceWriter::create(output)?, progress);
+    let trace = match options.temporary_size {
+        Some(_) => TraceWriter::create_temporary(output)?,
+        None => TraceWriter::create(output)?,
+    };
+    let recording = Recording::new(options, library, trace, progress);
     run::run(&recording, &mut program, listener, follower)
 }
 

@@ -25,6 +25,6 @@ pub use manifest::*;
 mod io;
 #[cfg(feature = "io")]
 pub use io::{
-    Batches, ColumnInfo, Columns, Error, Finished, Part, PartWriter, Result, Snapshot, Source, Table,
+    ColumnInfo, Columns, Error, EventBatches, Finished, Part, PartWriter, Result, Snapshot, Source, Table,
     TableInfo, TableWriter, Trace, TraceWriter, reference, run_length, tables,
 };

@@ -111,6 +111,20 @@ fn by_columns(trace: &Trace, launches: std::ops::Range<u32>) -> Vec<Event> {
     (0..columns.kind.len()).map(|row| columns.get(row)).collect()
 }
 
+#[test]
+fn each_file_of_a_temporary_trace_is_read_without_the_one_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = TraceWriter::create_temporary(folder.path()).unwrap();
+    let mut writer = PartWriter::new(&trace);
+    let event = |address| Event { address, ..Event::default() };
+    for (number, address) in [(1, 0x100), (0, 0x180)] {
+        writer.push(event(address));
+        writer.finish(number, 0).unwrap();
+    }
+    trace.finish(Provenance::default()).unwrap();
+    assert_eq!(by_columns(&Trace::open(folder.path()).unwrap(), 0..1), [event(0x180)]);
+}
+
 fn number() -> impl Strategy<Value = u64> {
     prop_oneof![Just(0), 0..4u64, any::<u64>()]
 }
@@ -126,6 +140,7 @@ proptest! {
             block: n[1] as u32,
             warp: (n[2] as u32).wrapping_mul(index as u32),
             kind: Kind::ALL[(n[3] as usize).wrapping_mul(index) % 40].0,
+            site: (n[1] as u32).wrapping_mul(index as u32 % 5),
             address: n[4].wrapping_mul(index as u64),
             value: n[5] as u32,
             address2: n[6].wrapping_mul(index as u64 % 3),
@@ -135,13 +150,19 @@ proptest! {
         };
         let mut events: Vec<Event> = runs.into_iter().flat_map(|(numbers, count)| (0..count).map(move |index| event(numbers, index))).collect();
         events.sort_by_key(|event| event.launch);
-        let folder = tempfile::tempdir().unwrap();
-        let writer = TraceWriter::create(folder.path()).unwrap();
-        writer.write_part(0, 0, &Part { events: events.clone(), ..Part::default() }).and(writer.finish(Provenance::default())).unwrap();
-        let trace = Trace::open(folder.path()).unwrap();
-        prop_assert!(trace.table::<Event>().unwrap() == events && by_columns(&trace, 0..u32::MAX) == events);
         let some = events[events.len() / 3].launch..events[events.len() / 2].launch + 1;
-        prop_assert!(by_columns(&trace, some.clone()).into_iter().eq(events.into_iter().filter(|event| some.contains(&event.launch))));
+        let part = Part { events: events.clone(), ..Part::default() };
+        for is_temporary in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let create = if is_temporary { TraceWriter::create_temporary } else { TraceWriter::create };
+            let writer = create(folder.path()).unwrap();
+            writer.write_part(0, 0, &part).and(writer.finish(Provenance::default())).unwrap();
+            let trace = Trace::open(folder.path()).unwrap();
+            prop_assert!(by_columns(&trace, 0..u32::MAX) == events);
+            prop_assert!(by_columns(&trace, some.clone()).iter().eq(events.iter().filter(|event| some.contains(&event.launch))));
+            // A reader that does not add up steps must not take them for addresses.
+            prop_assert!(trace.table::<Event>().ok().as_ref() == (!is_temporary).then_some(&events));
+        }
     }
 }
 

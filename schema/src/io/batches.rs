@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use super::codec::Packed;
 use super::column::{Buffer, ColumnReader};
 use super::opened::{Opened, decoding, rows_of};
+use super::steps::{ADDRESS, ADDRESS_STEP, Steps};
 use super::{Cause, Result, Rows, Table};
+use crate::Events;
 
 /// A vector for each column of a table. That of a column with nothing but nulls may stay empty.
 pub trait Columns: Default {
@@ -28,6 +30,34 @@ pub trait Columns: Default {
     }
 }
 
+/// The events of a file, a batch at a time.
+pub struct EventBatches {
+    batches: Batches<Events>,
+    steps: Option<Steps>,
+}
+
+impl EventBatches {
+    pub(super) fn new(file: Opened, launches: Option<Range<u32>>) -> Result<Self> {
+        let steps = file.has_column(ADDRESS_STEP).then(Steps::default);
+        Ok(Self { batches: Batches::new(file, launches)?, steps })
+    }
+
+    /// Lets the other columns stay empty, unless addresses are worked out from them.
+    pub fn only(self, names: &[&str]) -> Self {
+        if self.steps.is_some() { self } else { Self { batches: self.batches.only(names), ..self } }
+    }
+
+    /// Adds the next batch to `events`, which must hold no other file's rows. Says whether there was one.
+    pub fn append_to(&mut self, events: &mut Events) -> Result<bool> {
+        let first = events.address.len();
+        let more = self.batches.append_to(events)?;
+        if let Some(steps) = &mut self.steps {
+            steps.add_up(events, first);
+        }
+        Ok(more)
+    }
+}
+
 /// The rows of a file, a batch at a time.
 pub struct Batches<C: Columns>(Source<C::Row>);
 
@@ -46,6 +76,7 @@ impl<C: Columns> Batches<C> {
         }
         decoding(&file.path, || {
             let reader = |name: &str, rows: &Range<usize>| -> std::result::Result<_, Cause> {
+                let name = if name == ADDRESS && file.has_column(ADDRESS_STEP) { ADDRESS_STEP } else { name };
                 let mut chunks = file.footer.row_groups().iter().flat_map(|group| group.columns());
                 let chunk = chunks.find(|chunk| chunk.column_path().parts()[0] == name);
                 let chunk = chunk.ok_or_else(|| format!("the column {name} is missing"))?;
@@ -67,8 +98,7 @@ impl<C: Columns> Batches<C> {
         })
     }
 
-    /// Lets the other columns stay empty.
-    pub fn only(mut self, names: &[&str]) -> Self {
+    fn only(mut self, names: &[&str]) -> Self {
         if let Source::Pages(_, readers) = &mut self.0 {
             let others =
                 readers.iter_mut().zip(C::Row::columns()).filter(|column| !names.contains(&column.1.name));

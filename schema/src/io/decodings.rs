@@ -60,22 +60,29 @@ pub fn deltas(mut bytes: &[u8], count: usize, mut sink: impl FnMut([i64; MINIBLO
         }
         let width = if left > 1 { *widths.split_off_first().filter(|width| **width <= 64)? } else { 0 };
         let packed = bytes.split_off(..usize::from(width) * MINIBLOCK / 8)?;
-        let mut add = |delta: u64| {
-            let next = last.wrapping_add(least.wrapping_add_unsigned(delta));
-            std::mem::replace(&mut last, next)
-        };
-        sink(if width <= 32 {
-            let mut deltas = [0; MINIBLOCK];
-            BitPacker1x::new().decompress(packed, &mut deltas, width);
-            std::array::from_fn(|at| add(deltas[at].into()))
-        } else {
-            std::array::from_fn(|at| {
-                let bit = at * usize::from(width);
-                let window =
-                    packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
-                add((window >> (bit % 8)) as u64 & u64::MAX >> (64 - width))
-            })
-        });
+        let mut values = [0; MINIBLOCK];
+        unpack(packed, width, &mut values);
+        for value in &mut values {
+            let next = last.wrapping_add(least).wrapping_add(*value);
+            *value = std::mem::replace(&mut last, next);
+        }
+        sink(values);
     }
     Some(())
+}
+
+/// Reads a miniblock's numbers, which have `width` bits each.
+#[inline(always)]
+fn unpack(packed: &[u8], width: u8, numbers: &mut [i64; MINIBLOCK]) {
+    if width <= 32 {
+        let mut narrow = [0; MINIBLOCK];
+        BitPacker1x::new().decompress(packed, &mut narrow, width);
+        numbers.iter_mut().zip(narrow).for_each(|(number, narrow)| *number = narrow.into());
+        return;
+    }
+    for (at, number) in numbers.iter_mut().enumerate() {
+        let bit = at * usize::from(width);
+        let window = packed[bit / 8..].iter().take(9).rfold(0, |all, &byte| all << 8 | u128::from(byte));
+        *number = ((window >> (bit % 8)) as u64 & u64::MAX >> (64 - width)) as i64;
+    }
 }

@@ -29,7 +29,12 @@ pub struct FileEncoder<T: Table> {
 
 impl<T: Table> Default for FileEncoder<T> {
     fn default() -> Self {
-        let columns = T::columns();
+        Self::new(T::columns())
+    }
+}
+
+impl<T: Table> FileEncoder<T> {
+    pub fn new(columns: Vec<Column<T>>) -> Self {
         let field = |column: &Column<T>| {
             Field::new(column.name, column.layout.data_type.clone(), column.layout.nullable)
         };
@@ -45,9 +50,7 @@ impl<T: Table> Default for FileEncoder<T> {
         let (columns, workspace) = (columns.collect(), Workspace::default());
         Self { batch: T::new_batch(), batched: 0, rows: 0, schema, columns, workspace, outcome: Ok(()) }
     }
-}
 
-impl<T: Table> FileEncoder<T> {
     pub fn rows(&self) -> u64 {
         self.rows + self.batched as u64
     }

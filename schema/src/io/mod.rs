@@ -14,11 +14,13 @@ mod part;
 mod read;
 mod reference;
 mod rows;
+mod steps;
 mod write;
 
 use std::path::{Path, PathBuf};
 
-pub use batches::{Batches, Columns};
+use batches::Batches;
+pub use batches::{Columns, EventBatches};
 pub use codec::run_length;
 pub use part::PartWriter;
 pub use read::{Source, Trace};

@@ -49,6 +49,10 @@ impl Opened {
         })
     }
 
+    pub fn has_column(&self, name: &str) -> bool {
+        self.footer.file_metadata().schema_descr().columns().iter().any(|column| column.name() == name)
+    }
+
     /// Whether a column's statistics show nothing but nulls.
     pub fn is_null(&self, name: &str) -> bool {
         let chunks = self.footer.row_groups().iter().flat_map(|group| group.columns());

@@ -20,6 +20,7 @@ use zstd::bulk::Compressor;
 use zstd::zstd_safe::CParameter;
 
 use super::encodings::{Bits, Deltas, literal_run, repeated_run};
+use super::steps::ADDRESS_STEP;
 
 /// A page is closed at either size, so that the open pages of all columns stay in the cache.
 const PAGE_ROWS: usize = 1 << 15;
@@ -158,7 +159,9 @@ impl Pages {
         if self.effort.is_none() && is_last && page.len() <= SMALL_BYTES {
             self.effort = Some(Effort::None);
         }
-        let is_address = self.column.physical_type() == Type::INT64 && self.encoding == Encoding::PLAIN;
+        let is_address = self.column.physical_type() == Type::INT64
+            && self.encoding == Encoding::PLAIN
+            && self.column.name() != ADDRESS_STEP;
         let (level, least_match) = match self.effort {
             Some(Effort::None) => return Ok(Bytes::copy_from_slice(page)),
             Some(Effort::Glance) => (-128, 7),

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::codec::Packed;
 use super::file::FileEncoder;
+use super::steps::{ADDRESS, ADDRESS_STEP, Steps};
 use super::{Error, Part, Result, Table, TraceWriter};
 use crate::{Event, PartInfo, Pattern, TensorBox};
 
@@ -39,13 +41,20 @@ pub struct PartWriter<'a> {
     /// The ids of patterns, and of boxes, that are this writer's to give.
     ids: [Range<u32>; 2],
     first_launch: u32,
+    /// Only for a temporary trace.
+    steps: Option<Steps>,
 }
 
 impl<'a> PartWriter<'a> {
     /// A writer with no file begun.
     pub fn new(trace: &'a TraceWriter) -> Self {
-        let (events, patterns, boxes, ids) = Default::default();
-        Self { trace, events, patterns, boxes, ids, first_launch: 0 }
+        let mut columns = Event::columns();
+        for column in columns.iter_mut().filter(|column| trace.is_temporary && column.name == ADDRESS) {
+            column.name = ADDRESS_STEP;
+        }
+        let (patterns, boxes, ids) = Default::default();
+        let steps = trace.is_temporary.then(Steps::default);
+        Self { trace, events: FileEncoder::new(columns), patterns, boxes, ids, first_launch: 0, steps }
     }
 
     /// Begins a file that will have at most this many patterns and boxes.
@@ -69,7 +78,10 @@ impl<'a> PartWriter<'a> {
 
     /// Adds an event. They must come sorted by launch, cluster, block and warp.
     #[inline(always)]
-    pub fn push(&mut self, event: Event) {
+    pub fn push(&mut self, mut event: Event) {
+        if let Some(steps) = &mut self.steps {
+            event.address = steps.step_to(event.launch, event.site, event.address);
+        }
         if self.events.rows() == 0 {
             self.first_launch = event.launch;
         }
@@ -106,6 +118,7 @@ impl<'a> PartWriter<'a> {
         fn write<T: Table>(trace: &TraceWriter, info: PartInfo, file: &mut FileEncoder<T>) -> Result<u64> {
             if file.rows() == 0 { Ok(0) } else { trace.write(info, file) }
         }
+        self.steps = self.trace.is_temporary.then(Steps::default);
         let (trace, info) = (self.trace, PartInfo { number, series, ..PartInfo::default() });
         let launches = self.events.last_mut().map(|(batch, at)| [self.first_launch, batch.launch[at]]);
         match (write(trace, info.clone(), &mut self.patterns), write(trace, info.clone(), &mut self.boxes)) {

@@ -9,9 +9,10 @@ use warptrace_draft::Scratch;
 
 use super::opened::Opened;
 use super::{
-    Batches, Cause, Columns, Error, MANIFEST, Part, Result, Rows, Table, at, manifest, packed, part_path,
+    Batches, Cause, Columns, Error, EventBatches, MANIFEST, Part, Result, Rows, Table, at, manifest, packed,
+    part_path,
 };
-use crate::{Event, Events, FORMAT, Manifest, PartInfo};
+use crate::{Event, FORMAT, Manifest, PartInfo};
 
 /// Gives the bytes of a trace's file, by its path within the trace.
 pub type Source = Arc<dyn Fn(&Path) -> std::result::Result<Vec<u8>, Cause> + Send + Sync>;
@@ -163,9 +164,9 @@ impl Trace {
     }
 
     /// What one file holds of some launches' events.
-    pub fn events(&self, info: &PartInfo, launches: Range<u32>) -> Result<Batches<Events>> {
+    pub fn events(&self, info: &PartInfo, launches: Range<u32>) -> Result<EventBatches> {
         let all = info.launches.unwrap_or([0, u32::MAX - 1]).iter().all(|id| launches.contains(id));
-        Batches::new(self.open_file(Event::NAME, info)?, (!all).then_some(launches))
+        EventBatches::new(self.open_file(Event::NAME, info)?, (!all).then_some(launches))
     }
 
     /// The file of a table that serves a file of events, if there is one.

@@ -20,6 +20,7 @@ const FIRST_DRAFT: u32 = 1 << 31;
 /// A trace that is being written. It opens once it is finished, or a [`Snapshot`] of it is published.
 pub struct TraceWriter {
     pub(super) root: PathBuf,
+    pub(super) is_temporary: bool,
     tables: Mutex<BTreeMap<String, Vec<PartInfo>>>,
     /// How many ids of patterns, and of boxes, have been given out.
     pub(super) ids: [AtomicU32; 2],
@@ -43,7 +44,13 @@ impl TraceWriter {
             Ok(each_table!(name()).iter().try_for_each(|table| fs::create_dir(root.join(table)))?)
         })?;
         let (tables, ids, drafted, published) = Default::default();
-        Ok(Self { root: root.to_owned(), tables, ids, drafted, published })
+        Ok(Self { root: root.to_owned(), is_temporary: false, tables, ids, drafted, published })
+    }
+
+    /// Likewise, for a trace that is deleted once it has been analysed. It is smaller and quicker to write, but only
+    /// [`Trace::events`] can read its events.
+    pub fn create_temporary(root: &Path) -> Result<Self> {
+        Ok(Self { is_temporary: true, ..Self::create(root)? })
     }
 
     /// Writes all the rows of a table, in place of any that an earlier call wrote.
