@@ -13,7 +13,7 @@ use warptrace_wire::row::{MAX_PIECES, TICKET};
 use crate::admit;
 use crate::launches::Launches;
 use crate::recording::{Recording, cores};
-use crate::span::{Rows, Span, widen};
+use crate::span::{Arrival, Rows, Span, widen};
 
 /// A span is handed on when it has this many pieces.
 const FULL: usize = 1 << 18;
@@ -79,7 +79,7 @@ impl Reader<'_> {
         self.rows.tickets.push((self.rows.pieces.len() as u32, newest_ticket));
         while self.position < end {
             let torn = self.ring.get(self.position).is_some();
-            if self.take(MAX_PIECES).is_some() {
+            if torn && self.take(MAX_PIECES).is_some() {
                 holes += u64::from(std::mem::take(&mut in_hole));
             } else {
                 holes += u64::from(torn && !in_hole);
@@ -118,6 +118,7 @@ impl Recording<'_> {
         {
             let mut rows = Rows::with_capacity(FULL + GULP);
             rows.pieces.resize(FULL + GULP, [1; 2]);
+            rows.arrivals.resize(rows.arrivals.capacity(), Arrival::default());
             std::hint::black_box(&mut rows).clear();
             self.spare_rows.lock().unwrap().push(rows);
         }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::Receiver;
 use warptrace_schema::{Event, GapKind, Kind, PartWriter, Result, flags};
+use warptrace_wire::prefetch::prefetch;
 use warptrace_wire::row::*;
 
 use crate::intern::Interner;
@@ -60,11 +61,12 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
         for &start in starts {
             // A warp's rows lie far apart, and in another core's cache.
             if let Some(later) = sorter.sorted.get(next + AHEAD).map(|later| later.at as usize) {
-                prefetch(pieces, later);
-                prefetch(pieces, later + 3);
+                let later = pieces.as_ptr().wrapping_add(later);
+                prefetch(later);
+                prefetch(later.wrapping_add(3));
                 if has_lists {
-                    prefetch(pieces, later + 6);
-                    prefetch(pieces, later + 9);
+                    prefetch(later.wrapping_add(6));
+                    prefetch(later.wrapping_add(9));
                 }
             }
             next += 1;
@@ -98,17 +100,6 @@ fn decode(sorter: &Sorter, rows: &Rows, number: u32, writer: &mut PartWriter) ->
     }
     sorter.launches.iter().zip(all_exits).for_each(|(running, exits)| running.note_exits(exits, number));
     Ok(())
-}
-
-#[inline(always)]
-fn prefetch(pieces: &[Piece], at: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing, so any address will do.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-            pieces.as_ptr().wrapping_add(at).cast(),
-        );
-    }
 }
 
 /// Whether `next` is one more turn of a loop that spins on what `last` reads.

@@ -33,7 +33,7 @@ pub struct BlockKey {
 }
 
 /// A row in the list.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Arrival {
     /// Twice the place of its first piece, and one more if it has an `order` in any kernel.
     start: u32,

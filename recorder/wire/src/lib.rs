@@ -6,6 +6,7 @@
 
 pub mod log;
 mod message;
+pub mod prefetch;
 mod quota;
 pub mod rings;
 pub mod row;

@@ -6,12 +6,15 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::Duration;
 
+use crate::prefetch::prefetch_to_write;
 use crate::{Message, Shared};
 
 const HEAD: usize = 0;
 const TAIL: usize = 8;
 const FIRST: usize = 16;
 const WORDS: usize = 1 << 18;
+/// So many words ahead, the writer asks for its lines.
+const AHEAD: u64 = 64;
 
 /// Either end of the ring.
 pub struct Log(pub Shared);
@@ -65,6 +68,8 @@ impl Writer {
             head += 1;
         }
         words[HEAD].store(head, Release);
+        // The reader has had these lines since the last lap.
+        prefetch_to_write(log.slot(head + AHEAD));
     }
 }
 
@@ -72,6 +77,8 @@ impl Writer {
 #[derive(Default)]
 pub struct Reader {
     position: u64,
+    /// The writer is known to have come so far. Each look at its position takes that line from its cache, and stalls it.
+    head: u64,
     missing: u64,
     bytes: Vec<u8>,
 }
@@ -84,8 +91,10 @@ impl Reader {
 
     /// The next message, if all of it has been written.
     pub fn next(&mut self, log: &Log) -> io::Result<Option<Message>> {
-        let head = log.written();
-        if self.position >= head {
+        if self.position >= self.head {
+            self.head = log.written();
+        }
+        if self.position >= self.head {
             return Ok(None);
         }
         if self.missing == 0 {
@@ -93,7 +102,7 @@ impl Reader {
             self.position += 1;
             self.bytes.clear();
         }
-        let count = self.missing.min(head - self.position).min(WORDS as u64);
+        let count = self.missing.min(self.head - self.position).min(WORDS as u64);
         self.bytes.reserve(count as usize * 8);
         for position in self.position..self.position + count {
             self.bytes.extend_from_slice(&log.slot(position).load(Relaxed).to_ne_bytes());

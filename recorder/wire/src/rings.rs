@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use serde::{Deserialize, Serialize};
 
 use crate::Shared;
+use crate::prefetch::{prefetch, prefetch_to_write};
 use crate::row::Piece;
 
 /// How many rings a context has. All the rows of a cluster go to one of them.
@@ -108,11 +109,18 @@ impl Ring<'_> {
     #[inline]
     pub fn copy(&self, position: u64, most: usize, pieces: &mut Vec<Piece>) {
         const STEP: usize = 32;
+        const AHEAD: usize = 2 * STEP;
+        const LINE_PIECES: usize = 4;
         let (mut position, end) = (position, position + most as u64);
         while position < end && self.get(position).is_some() {
             let slots = &self.slots[position as usize & (self.slots.len() - 1)..];
             let slots = &slots[..slots.len().min(STEP).min((end - position) as usize)];
             let (stamp, start, mut stale) = (self.stamp(position), pieces.len(), 0);
+            // Neither side is in this core's cache, and the processor's own prefetching stops at each page.
+            for line in (AHEAD..AHEAD + STEP).step_by(LINE_PIECES) {
+                prefetch(slots.as_ptr().wrapping_add(line));
+                prefetch_to_write(pieces.as_ptr().wrapping_add(start + line));
+            }
             pieces.extend(slots.iter().map(|[first, second]| {
                 let second = second.load(Acquire) ^ stamp;
                 stale |= second;
