@@ -88,7 +88,8 @@ def run(command: list[str], threads: int = 0) -> Run:
     if process.returncode not in (0, FOUND):
         print(*command, "ended with", process.returncode, text[-300:], file=sys.stderr)
     imported = re.search(r"^imported (\S+)", text, re.MULTILINE)
-    return Run(end - (float(imported[1]) if imported else start), peak_kb / 1024, text, (most_used - used_before) / 1e9)
+    seconds = end - (float(imported[1]) if imported else start)
+    return Run(seconds, peak_kb * 1024 / 1e6, text, (most_used - used_before) / 1e9)
 
 
 def row(*cells: object) -> None:
@@ -149,7 +150,7 @@ def measure_model(warptrace: str, name: str, program: list[str], folder: Path, p
     figures = ModelFigures(check)
     verdict = check.output.splitlines()[-1]
     if int(program[-1]) > FEW_STEPS:
-        row(name, None, None, check.seconds, *[None] * 4, check.peak_mb / 1024, check.disk_gb, verdict)
+        row(name, None, None, check.seconds, *[None] * 4, check.peak_mb / 1000, check.disk_gb, verdict)
         return figures
 
     plain = run(program)
@@ -163,7 +164,7 @@ def measure_model(warptrace: str, name: str, program: list[str], folder: Path, p
     row(
         *(name, plain.seconds, memcheck and memcheck.seconds, check.seconds),
         *(plain.last_step, memcheck and memcheck.last_step, record.last_step, filtered.last_step),
-        *(check.peak_mb / 1024, check.disk_gb, verdict),
+        *(check.peak_mb / 1000, check.disk_gb, verdict),
     )
     return figures
 
@@ -195,7 +196,7 @@ def targets(figures: dict[str, Figures], models: dict[str, ModelFigures]) -> Non
     target("The same on a grid-sync solver", "least", 2, [ratio_of("solver")])
     target("`analyze` on kernels with mbarriers, one core (M events/s)", "least", 20, [rate])
     target("Twenty Llama steps under `check`, against two", "most", 10, [growth])
-    target("Their memory (GB)", "most", 3, [long.check.peak_mb / 1024 if long else None])
+    target("Their memory (GB)", "most", 3, [long.check.peak_mb / 1000 if long else None])
     target("Their disk (GB)", "most", 1, [long.check.disk_gb if long else None])
 
 
