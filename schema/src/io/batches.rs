@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::codec::Packed;
 use super::column::{Buffer, ColumnReader};
 use super::opened::{Opened, decoding, rows_of};
-use super::steps::{ADDRESS, ADDRESS_STEP, Steps};
+use super::steps::{Steps, stored_name};
 use super::{Cause, Result, Rows, Table};
 use crate::Events;
 
@@ -38,7 +38,7 @@ pub struct EventBatches {
 
 impl EventBatches {
     pub(super) fn new(file: Opened, launches: Option<Range<u32>>) -> Result<Self> {
-        let steps = file.has_column(ADDRESS_STEP).then(Steps::default);
+        let steps = file.has_steps().then(Steps::default);
         Ok(Self { batches: Batches::new(file, launches)?, steps })
     }
 
@@ -76,7 +76,6 @@ impl<C: Columns> Batches<C> {
         }
         decoding(&file.path, || {
             let reader = |name: &str, rows: &Range<usize>| -> std::result::Result<_, Cause> {
-                let name = if name == ADDRESS && file.has_column(ADDRESS_STEP) { ADDRESS_STEP } else { name };
                 let mut chunks = file.footer.row_groups().iter().flat_map(|group| group.columns());
                 let chunk = chunks.find(|chunk| chunk.column_path().parts()[0] == name);
                 let chunk = chunk.ok_or_else(|| format!("the column {name} is missing"))?;
@@ -90,9 +89,11 @@ impl<C: Columns> Batches<C> {
                 }
                 rows = rows_of(&ids, launches)?;
             }
+            let has_steps = file.has_steps();
             let readers = C::Row::columns().into_iter().map(|column| {
-                let is_empty = rows.is_empty() || (column.layout.nullable && file.is_null(column.name));
-                (!is_empty).then(|| reader(column.name, &rows)).transpose()
+                let name = if has_steps { stored_name(column.name) } else { column.name };
+                let is_empty = rows.is_empty() || (column.layout.nullable && file.is_null(name));
+                (!is_empty).then(|| reader(name, &rows)).transpose()
             });
             Ok(Self(Source::Pages(file.path.clone(), readers.collect::<std::result::Result<_, _>>()?)))
         })

@@ -11,6 +11,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::column::UNDECODABLE;
 use super::read::MAX_FILE_BYTES;
+use super::steps::ADDRESS_STEP;
 use super::{CREATED_BY, Cause, Result, at};
 use crate::PartInfo;
 
@@ -49,8 +50,14 @@ impl Opened {
         })
     }
 
-    pub fn has_column(&self, name: &str) -> bool {
-        self.footer.file_metadata().schema_descr().columns().iter().any(|column| column.name() == name)
+    /// Whether it holds events with [steps](super::steps).
+    pub fn has_steps(&self) -> bool {
+        self.footer
+            .file_metadata()
+            .schema_descr()
+            .columns()
+            .iter()
+            .any(|column| column.name() == ADDRESS_STEP)
     }
 
     /// Whether a column's statistics show nothing but nulls.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::codec::Packed;
 use super::file::FileEncoder;
-use super::steps::{ADDRESS, ADDRESS_STEP, Steps};
+use super::steps::{Steps, stored_name};
 use super::{Error, Part, Result, Table, TraceWriter};
 use crate::{Event, PartInfo, Pattern, TensorBox};
 
@@ -49,8 +49,8 @@ impl<'a> PartWriter<'a> {
     /// A writer with no file begun.
     pub fn new(trace: &'a TraceWriter) -> Self {
         let mut columns = Event::columns();
-        for column in columns.iter_mut().filter(|column| trace.is_temporary && column.name == ADDRESS) {
-            column.name = ADDRESS_STEP;
+        if trace.is_temporary {
+            columns.iter_mut().for_each(|column| column.name = stored_name(column.name));
         }
         let (patterns, boxes, ids) = Default::default();
         let steps = trace.is_temporary.then(Steps::default);
@@ -80,7 +80,7 @@ impl<'a> PartWriter<'a> {
     #[inline(always)]
     pub fn push(&mut self, mut event: Event) {
         if let Some(steps) = &mut self.steps {
-            event.address = steps.step_to(event.launch, event.site, event.address);
+            steps.take(&mut event);
         }
         if self.events.rows() == 0 {
             self.first_launch = event.launch;

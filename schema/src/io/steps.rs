@@ -1,50 +1,78 @@
-//! How a temporary trace stores addresses: each as the step from the one that its instruction had before.
+//! How a temporary trace stores the columns that count up: each value as the step from an earlier one.
 //!
 //! Addresses never repeat, and finding their likenesses takes zstd longer than all other columns together. Steps do repeat.
-//! But only this crate can add them up again, so a trace that is kept has the addresses themselves. The column of steps
-//! has another name, so that no other reader takes it for them.
+//! But only this crate can add them up again, so a trace that is kept has the values themselves. A column of steps has a
+//! name of its own, so that no other reader mistakes it.
 
-use crate::Events;
+use crate::{Event, Events};
 
-pub const ADDRESS: &str = "address";
 pub const ADDRESS_STEP: &str = "address_step";
+
+/// What a column of events is called in a file that has steps.
+pub fn stored_name(column: &'static str) -> &'static str {
+    match column {
+        "address" => ADDRESS_STEP,
+        "order" => "order_step",
+        other => other,
+    }
+}
 
 /// Instructions that share a place only make each other's steps less regular.
 const PLACES: usize = 1 << 10;
 
-/// For each instruction, the launch and the address of its latest event in one file.
-pub struct Steps(Box<[(u32, u64); PLACES]>);
+/// The latest values in one file, each with its launch.
+pub struct Steps {
+    /// One for each instruction.
+    addresses: Box<[(u32, u64); PLACES]>,
+    order: (u32, u32),
+}
 
 impl Default for Steps {
     fn default() -> Self {
-        Self(Box::new([(0, 0); PLACES]))
+        Self { addresses: Box::new([(0, 0); PLACES]), order: (0, 0) }
     }
 }
 
+/// Each launch starts from zero, so that it can be read without those before it.
+#[inline(always)]
+fn latest<T: Default>(cell: &mut (u32, T), launch: u32) -> &mut T {
+    if cell.0 != launch {
+        *cell = (launch, T::default());
+    }
+    &mut cell.1
+}
+
+/// A sum in ones' complement, where `!a` is minus `a`. It is 0 only if both are, so no step looks like a missing `order`.
+#[inline(always)]
+fn sum(a: u32, b: u32) -> u32 {
+    let (sum, carry) = a.overflowing_add(b);
+    sum + u32::from(carry)
+}
+
 impl Steps {
-    /// Each launch starts from zero, so that it can be read without those before it.
+    /// Turns the next event's values into steps.
     #[inline(always)]
-    fn latest(&mut self, launch: u32, site: u32) -> &mut u64 {
-        let latest = &mut self.0[site as usize % PLACES];
-        if latest.0 != launch {
-            *latest = (launch, 0);
+    pub fn take(&mut self, event: &mut Event) {
+        let address = latest(&mut self.addresses[event.site as usize % PLACES], event.launch);
+        event.address = event.address.wrapping_sub(std::mem::replace(address, event.address));
+        if event.order != 0 {
+            let order = latest(&mut self.order, event.launch);
+            event.order = sum(event.order, !std::mem::replace(order, event.order));
         }
-        &mut latest.1
     }
 
-    /// The step to the next event's address.
-    #[inline(always)]
-    pub fn step_to(&mut self, launch: u32, site: u32, address: u64) -> u64 {
-        address.wrapping_sub(std::mem::replace(self.latest(launch, site), address))
-    }
-
-    /// Turns the steps of the events from `first` on into addresses.
+    /// Turns the steps of the events from `first` on into values.
     pub fn add_up(&mut self, events: &mut Events, first: usize) {
-        let places = events.launch.iter().zip(&events.site);
-        for ((&launch, &site), cell) in places.zip(&mut events.address).skip(first) {
-            let latest = self.latest(launch, site);
-            *latest = latest.wrapping_add(*cell);
-            *cell = *latest;
+        let Events { launch: launches, site: sites, address: addresses, order: orders, .. } = events;
+        for ((&launch, &site), cell) in launches.iter().zip(&*sites).zip(addresses).skip(first) {
+            let address = latest(&mut self.addresses[site as usize % PLACES], launch);
+            *address = address.wrapping_add(*cell);
+            *cell = *address;
+        }
+        for (&launch, cell) in launches.iter().zip(orders).skip(first).filter(|row| *row.1 != 0) {
+            let order = latest(&mut self.order, launch);
+            *order = sum(*order, *cell);
+            *cell = *order;
         }
     }
 }
