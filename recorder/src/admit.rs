@@ -7,6 +7,7 @@ use anyhow::Result;
 use warptrace_schema::{GapKind, Launch};
 
 use crate::code::Function;
+use crate::host::Unfollowed;
 use crate::launches::Launches;
 use crate::recording::Recording;
 use crate::span::Rows;
@@ -54,7 +55,8 @@ fn admit(
     let writes_rows = launch.recorded || (launch.node != 0 && kernel.wanted);
     let running = if writes_rows { recording.tolerate(launches.insert(tag, &launch, kernel)) } else { None };
     if let Some(waiting) = &mut host.unfollowed {
-        waiting.push_back((launch.clone(), if launch.recorded { running } else { None }));
+        let running = running.filter(|_| launch.recorded);
+        waiting.push_back(Unfollowed { launch: launch.clone(), running, precedes_wait: false });
     }
     let written = host.tables.launches.push(&recording.trace, launch);
     if !matches!(written, Ok(0)) {

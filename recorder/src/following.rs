@@ -7,16 +7,31 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError::Timeout};
-use warptrace_schema::{Ending, Finished};
+use warptrace_schema::{Direction, Ending, Finished, HostKind};
+use warptrace_wire::Message;
 
 use crate::options::Follower;
 use crate::recording::Recording;
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(1);
-/// Room is asked for each time that this share of the trace's size has been written. The follower may lag by as much.
+/// Room is asked for at most once for this share of the trace's size. The follower may lag by as much.
 const SHARES: u64 = 4;
+/// There is none to find until the program has waited for the GPU. But it may wait in a way that [`may_be_wait`] does not know,
+/// so room is asked for all the same once so many times the size has been written.
+const PATIENCE: u64 = 2;
 /// Finding room takes longer as the program goes on. It is given at most this share of the time.
 const TIME_SHARES: u32 = 5;
+
+/// Whether a message tells of one of the usual ways to wait for the GPU.
+pub fn may_be_wait(message: &Message) -> bool {
+    match message {
+        Message::Host(event) => {
+            matches!(event.kind, HostKind::StreamSync | HostKind::ContextSync | HostKind::EventSync)
+        }
+        Message::Memcpy(copy) => copy.direction == Direction::DeviceToHost,
+        _ => false,
+    }
+}
 
 /// How many bytes may have been written, in all, before the encoders wait.
 pub struct Lead(AtomicU64);
@@ -37,9 +52,10 @@ struct Room {
 }
 
 impl Room {
-    fn is_due(&self, written: u64) -> bool {
+    fn is_due(&self, written: u64, is_after_wait: bool) -> bool {
         let is_filling = written - self.freed > self.size / 2;
-        is_filling && written - self.asked_at >= self.size / SHARES && Instant::now() >= self.next
+        let interval = if is_after_wait { self.size / SHARES } else { self.size.saturating_mul(PATIENCE) };
+        is_filling && written - self.asked_at >= interval && Instant::now() >= self.next
     }
 
     /// How far the encoders may get while the follower works on what has been written.
@@ -77,7 +93,9 @@ impl Recording<'_> {
                 let snapshot = self.trace.snapshot(self.provenance(Ending::Unknown), end);
                 snapshot
                     .read(|trace| follower(Finished { trace, launches, kernels, sites, needs_room: false }));
-                if room.is_due(written) {
+                let is_after_wait = self.host.lock().unwrap().has_followed_to_wait;
+                if room.is_due(written, is_after_wait) {
+                    self.host.lock().unwrap().has_followed_to_wait = false;
                     self.make_room(follower, end, &mut room);
                     room.asked_at = written;
                 }

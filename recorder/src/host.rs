@@ -32,20 +32,42 @@ macro_rules! tables {
 tables!(calls: ApiCall, params: ApiParam, launches: Launch, memcpys: Memcpy, memsets: Memset, allocations: Allocation,
     events: HostEvent, edges: GraphEdge);
 
+/// A launch that a follower has yet to be given.
+pub struct Unfollowed {
+    pub launch: Launch,
+    pub running: Option<Arc<Running>>,
+    /// Whether the program may have waited for the GPU between this launch and the next.
+    pub precedes_wait: bool,
+}
+
 #[derive(Default)]
 pub struct Host {
     pub tables: Tables,
-    /// The launches that a follower has yet to be given, in order.
-    pub unfollowed: Option<VecDeque<(Launch, Option<Arc<Running>>)>>,
+    /// In order, if there is a follower.
+    pub unfollowed: Option<VecDeque<Unfollowed>>,
+    /// Set once the follower has been given all the launches before a wait. It may then be done with some.
+    pub has_followed_to_wait: bool,
 }
 
 impl Host {
+    /// The program may just have waited for the GPU. Whether it did, and for what, is for the follower to tell.
+    pub fn note_wait(&mut self) {
+        match self.unfollowed.as_mut().and_then(VecDeque::back_mut) {
+            Some(latest) => latest.precedes_wait = true,
+            None => self.has_followed_to_wait = true,
+        }
+    }
+
     /// Takes the launches, up to the first that is not, whose events are all in the files before `end`.
     pub fn take_finished(&mut self, end: u32) -> Vec<Launch> {
         let Some(waiting) = &mut self.unfollowed else { return Vec::new() };
         let is_finished =
-            |running: &Option<Arc<Running>>| running.as_ref().is_none_or(|running| running.is_within(end));
-        let count = waiting.iter().take_while(|entry| is_finished(&entry.1)).count();
-        waiting.drain(..count).map(|entry| entry.0).collect()
+            |entry: &mut Unfollowed| entry.running.as_ref().is_none_or(|running| running.is_within(end));
+        let mut launches = Vec::new();
+        while let Some(entry) = waiting.pop_front_if(is_finished) {
+            self.has_followed_to_wait |= entry.precedes_wait;
+            launches.push(entry.launch);
+        }
+        launches
     }
 }

@@ -17,6 +17,7 @@ use warptrace_wire::{KernelPlan, Message, Patches, Welcome, socket};
 
 use crate::code::Function;
 use crate::drain;
+use crate::following::may_be_wait;
 use crate::launches::Launches;
 use crate::module::Module;
 use crate::recording::Recording;
@@ -104,6 +105,9 @@ impl<'a> Session<'a> {
             ($table:ident, $type:ident, $row:ident) => {
                 store!($table, $type { process, stack: self.stack($row.stack), ..$row })
             };
+        }
+        if may_be_wait(&message) {
+            recording.host.lock().unwrap().note_wait();
         }
         match message {
             Message::Enter(call) => drop(self.open_calls.insert(call.seq, call)),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use warptrace_wire::Message;
 
 use crate::builder::assert_same;
 use crate::faults::{TURNS, launch};
-use crate::feed::{BASE, record_feed_followed};
+use crate::feed::{BASE, Feed, record_feed_followed};
 use crate::recorder::{CUBIN, SYMBOL};
 use crate::{analyze, files_of, project};
 
@@ -103,4 +104,46 @@ fn a_temporary_trace_gives_up_the_files_of_launches_that_the_host_has_waited_for
     let report = follower.finish(&trace).unwrap();
     assert_eq!((report.findings[0].count, report.complete), (launches.into(), true));
     assert_eq!(report.coverage.events, u64::from(launches * (TURNS + 6)));
+}
+
+#[test]
+fn room_is_asked_for_once_the_program_has_waited_and_no_sooner() {
+    const SIZE: u64 = 64 << 10;
+    let (folder, asks) = (tempfile::tempdir().unwrap(), AtomicU32::new(0));
+    let mut follow = |finished: Finished| {
+        asks.fetch_add(finished.needs_room.into(), Relaxed);
+        Vec::new()
+    };
+    let written = || -> u64 {
+        let files = ["events", "patterns"].into_iter().flat_map(|table| files_of(&folder.path().join(table)));
+        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    };
+    let mut asks_before_wait = 0;
+    record_feed_followed(
+        |options| options.temporary_size = Some(SIZE),
+        folder.path(),
+        Some(&mut follow),
+        |feed| {
+            feed.kernel(&CUBIN, SYMBOL, BASE);
+            let mut launches = 0;
+            let mut launch_next = |feed: &mut Feed| {
+                launches += 1;
+                launch(feed, launches, TURNS / 2);
+                std::thread::sleep(Duration::from_millis(20));
+            };
+            while written() < SIZE {
+                launch_next(feed);
+            }
+            asks_before_wait = asks.load(Relaxed);
+            feed.send(Message::Host(HostEvent { kind: HostKind::StreamSync, ..HostEvent::default() }));
+            // This is too little to be a reason by itself.
+            while written() < SIZE * 3 / 2 {
+                launch_next(feed);
+            }
+            for _ in (0..500).take_while(|_| asks.load(Relaxed) == 0) {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        },
+    );
+    assert_eq!((asks_before_wait, asks.into_inner()), (0, 1));
 }
