@@ -54,24 +54,6 @@ macro_rules! codec {
     };
 }
 
-/// One column of `joined`. It stays empty if it is in all the parts.
-pub fn join_column<T: Copy + Default>(
-    parts: Vec<Vec<T>>,
-    runs: &[(usize, std::ops::Range<usize>)],
-) -> Vec<T> {
-    if parts.iter().all(Vec::is_empty) {
-        return Vec::new();
-    }
-    let mut cells = Vec::with_capacity(runs.iter().map(|(_, rows)| rows.len()).sum());
-    for (part, rows) in runs {
-        match &parts[*part][..] {
-            [] => cells.resize(cells.len() + rows.len(), T::default()),
-            part => cells.extend_from_slice(&part[rows.clone()]),
-        }
-    }
-    cells
-}
-
 /// Declares a table's rows column by column too, if it gives that a name.
 macro_rules! columns {
     (of $($row:tt)+) => {};
@@ -98,11 +80,11 @@ macro_rules! columns {
                 })+
             }
 
-            /// Some runs of rows, each of one of the parts. It frees each column of those as soon as that is copied.
-            pub fn joined(mut parts: Vec<Self>, runs: &[(usize, std::ops::Range<usize>)]) -> Self {
-                Self {
-                    $($field: $crate::declare::join_column(parts.iter_mut().map(|part| std::mem::take(&mut part.$field)).collect(), runs),)+
-                }
+            /// Makes room for so many more rows, in the columns that another has.
+            pub fn reserve_like(&mut self, other: &Self, rows: usize) {
+                $(if !other.$field.is_empty() {
+                    self.$field.reserve(rows);
+                })+
             }
         }
 

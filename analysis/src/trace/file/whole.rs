@@ -101,18 +101,17 @@ impl Joiner {
     /// A file with one chunk for each cluster.
     pub fn into_file(self) -> File {
         let Self { mut file, parts, launch, mut runs, .. } = self;
+        let rows = runs.iter().map(|run| run.rows.len()).sum();
+        parts.iter().for_each(|part| file.events.reserve_like(part, rows));
         runs.sort_by_key(|run| (run.cluster, run.warp));
-        let mut start = 0;
         for runs in runs.chunk_by(|a, b| (a.cluster, a.warp) == (b.cluster, b.warp)) {
             let cluster = runs[0].cluster;
             if file.clusters.last().is_none_or(|last| last.cluster != cluster) {
                 file.clusters.push(ClusterStart { launch, cluster, warp: file.warps.len() });
             }
-            file.warps.push(start as u32);
-            start += runs.iter().map(|run| run.rows.len()).sum::<usize>();
+            file.warps.push(file.len() as u32);
+            runs.iter().for_each(|run| file.events.extend_from(&parts[run.part], run.rows.clone()));
         }
-        file.events =
-            Events::joined(parts, &Vec::from_iter(runs.into_iter().map(|run| (run.part, run.rows))));
         file.close();
         file
     }
