@@ -8,7 +8,7 @@ use super::column::{Buffer, ColumnReader};
 use super::opened::{Opened, decoding, rows_of};
 use super::steps::{Steps, stored_name};
 use super::{Cause, Result, Rows, Table};
-use crate::Events;
+use crate::{Event, Events};
 
 /// A vector for each column of a table. That of a column with nothing but nulls may stay empty.
 pub trait Columns: Default {
@@ -42,9 +42,14 @@ impl EventBatches {
         Ok(Self { batches: Batches::new(file, launches)?, steps })
     }
 
-    /// Lets the other columns stay empty, unless addresses are worked out from them.
-    pub fn only(self, names: &[&str]) -> Self {
-        if self.steps.is_some() { self } else { Self { batches: self.batches.only(names), ..self } }
+    /// Lets the other columns stay empty, unless they are needed to add up steps.
+    pub fn only(mut self, names: &[&str]) -> Self {
+        if let (Source::Pages(_, readers), None) = (&mut self.batches.0, &self.steps) {
+            let others =
+                readers.iter_mut().zip(Event::columns()).filter(|column| !names.contains(&column.1.name));
+            others.for_each(|(reader, _)| *reader = None);
+        }
+        self
     }
 
     /// Adds the next batch to `events`, which must hold no other file's rows. Says whether there was one.
@@ -97,15 +102,6 @@ impl<C: Columns> Batches<C> {
             });
             Ok(Self(Source::Pages(file.path.clone(), readers.collect::<std::result::Result<_, _>>()?)))
         })
-    }
-
-    fn only(mut self, names: &[&str]) -> Self {
-        if let Source::Pages(_, readers) = &mut self.0 {
-            let others =
-                readers.iter_mut().zip(C::Row::columns()).filter(|column| !names.contains(&column.1.name));
-            others.for_each(|(reader, _)| *reader = None);
-        }
-        self
     }
 
     /// Adds the next batch to `columns`, which must hold no other file's rows. Says whether there was one.
