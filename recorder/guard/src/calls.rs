@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::memory::may_hold;
-use crate::{Access, Bytes, OBSERVER, signals, state};
+use crate::{Access, Bytes, OBSERVER, signals, state, tell_of_giving_up};
 
 /// A call's arguments, and junk after them.
 pub type Words = [usize; 7];
@@ -153,8 +153,8 @@ unsafe fn call(number: usize, words: Words) -> usize {
 /// Nothing tells when the kernel is done with the buffers of a transfer in the background.
 fn stop_watching() {
     let had_any = state::lock().watches.stop();
-    if let Some(observer) = OBSERVER.get().filter(|_| had_any) {
-        (observer.gave_up)();
+    if had_any {
+        tell_of_giving_up();
     }
 }
 
@@ -167,8 +167,8 @@ fn spare(lock: u64) {
     let mut state = state::lock();
     let was_watched = state.memory.holder(lock).is_some() && state.watches.spare(bytes);
     drop(state);
-    if let Some(observer) = OBSERVER.get().filter(|_| was_watched) {
-        (observer.gave_up)();
+    if was_watched {
+        tell_of_giving_up();
     }
 }
 

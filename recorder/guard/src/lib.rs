@@ -76,6 +76,12 @@ pub struct Observer {
 
 static OBSERVER: OnceLock<Observer> = OnceLock::new();
 
+fn tell_of_giving_up() {
+    if let Some(observer) = OBSERVER.get() {
+        (observer.gave_up)();
+    }
+}
+
 /// Only the first call counts. Nothing changes in the process until some work is watched.
 pub fn observe(observer: Observer) {
     OBSERVER.get_or_init(|| observer);

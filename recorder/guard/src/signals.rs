@@ -11,7 +11,7 @@ use libc::{sigaction, siginfo_t, sigset_t, ucontext_t};
 
 use crate::calls::Words;
 use crate::watches::Passage;
-use crate::{Access, OBSERVER, imports, machine, state, threads};
+use crate::{Access, OBSERVER, imports, machine, state, tell_of_giving_up, threads};
 
 const OURS: [c_int; 2] = [SIGSEGV, SIGTRAP];
 /// The `si_code`s of a fault on a page that is there, but closed.
@@ -170,8 +170,8 @@ fn fault(address: u64, context: &mut ucontext_t) -> bool {
         if let Some(observer) = observer.filter(|_| conflicts && tries_again && is_news) {
             (observer.access)(access.clone());
         }
-        if let Some(observer) = OBSERVER.get().filter(|_| passage.is_some_and(|it| it != Passage::Step)) {
-            (observer.gave_up)();
+        if passage.is_some_and(|it| it != Passage::Step) {
+            tell_of_giving_up();
         }
     });
     if passage == Some(Passage::Step) {
